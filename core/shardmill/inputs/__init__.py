@@ -1,0 +1,1 @@
+"""Reading what people keep on disk: folders, text, JSON and tables."""

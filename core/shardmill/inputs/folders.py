@@ -1,0 +1,58 @@
+"""Listing source folders in an order that does not depend on the file system."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from shardmill.errors import DataError, UsageError
+from shardmill.settings import PathLike
+
+
+def source_paths(sources: PathLike | Sequence[PathLike]) -> list[Path]:
+    """Return one or several SRC arguments as paths that exist, each once."""
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    paths = list({os.path.abspath(source): Path(source) for source in given}.values())
+    if not paths:
+        raise UsageError("No source was given. Name at least one file or folder.")
+    for path in paths:
+        if not path.exists():
+            raise DataError(f"{path}: no such file or folder. Check the path, and that its disk is mounted.")
+    return paths
+
+
+def files_under(source: PathLike) -> list[tuple[str, str]]:
+    """Return (path under `source`, full path) of each file, sorted by the former.
+
+    A file as `source` gives itself. Links are followed. Hidden names, `__MACOSX` and
+    shardmill datasets are passed over, so OUT may lie inside SRC.
+    """
+    root = os.fspath(source)
+    if not os.path.isdir(root):
+        return [(os.path.basename(root), root)]
+    return sorted(_walk(root, "", ()))
+
+
+def _walk(folder: str, prefix: str, above: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, str]]:
+    try:
+        status = os.stat(folder)
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+    except OSError as error:
+        raise DataError(f"{folder}: cannot be listed ({error.strerror}). Check its permissions.") from None
+    identity = (status.st_dev, status.st_ino)
+    if identity in above or (above and _is_dataset(folder)):
+        return
+    for entry in entries:
+        name = entry.name
+        if name[0] == "." or name == "__MACOSX":
+            continue
+        if entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{name}/", (*above, identity))
+        else:
+            yield prefix + name, entry.path
+
+
+def _is_dataset(folder: str) -> bool:
+    return os.path.isdir(f"{folder}/shards") and (
+        os.path.isdir(f"{folder}/.work") or os.path.isfile(f"{folder}/manifest.json")
+    )

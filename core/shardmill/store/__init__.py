@@ -1,0 +1,1 @@
+"""The dataset on disk, and reading it through memory maps. See docs/format.md."""

@@ -1,0 +1,132 @@
+"""All shards of a dataset, mapped side by side into one read-only range of addresses.
+
+Every stored byte then has one address, so a batch is one indexed copy whatever the number of
+shards. This is the only module that calls libc: Python's own maps hold a descriptor each.
+"""
+
+import ctypes
+import mmap
+import os
+import sys
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.errors import DataError, ShardmillError
+from shardmill.store.manifest import Shard
+
+_MAP_FIXED = 0x10
+_MAP_FAILED = ctypes.c_void_p(-1).value
+# Linux reads ahead at most a device's read-ahead size for each call, and 128 kB is its default.
+_ADVICE_BYTES = 128 * 1024
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+class _Range:
+    """Reserved addresses, which read as zeros. Arrays refer to this object, so they keep it mapped."""
+
+    def __init__(self, size: int) -> None:
+        self.address = _map(None, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        self.size = size
+        # Not at exit, when a thread may still be copying.
+        weakref.finalize(self, _libc.munmap, self.address, size).atexit = False
+
+    def array(self, *, writable: bool) -> NDArray[np.uint8]:
+        view = _View()
+        view.owner = self
+        view.__array_interface__ = {
+            "data": (self.address, not writable),
+            "shape": (self.size,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+        return np.asarray(view)
+
+
+class _View:
+    owner: _Range
+    __array_interface__: dict[str, Any]
+
+
+class Arena:
+    """`bases[i]` is the address of shard i. From `zeros` on, at least `spare` bytes read as 0."""
+
+    def __init__(self, root: Path, shards: Sequence[Shard], spare: int) -> None:
+        if sys.byteorder != "little":
+            raise ShardmillError("Shards are little-endian, and this processor is not. Use another machine.")
+        pages = np.array([-(-shard["bytes"] // mmap.PAGESIZE) for shard in shards], np.int64)
+        self.bases = (np.cumsum(pages) - pages) * mmap.PAGESIZE
+        self.zeros = int(pages.sum()) * mmap.PAGESIZE
+        try:
+            self._range = _Range(self.zeros + (spare // mmap.PAGESIZE + 1) * mmap.PAGESIZE)
+        except OSError as error:
+            raise DataError(f"{root}: too large to map ({error.strerror}). Raise `ulimit -v`.") from None
+        for shard, base in zip(shards, self.bases.tolist(), strict=True):
+            _map_shard(f"{root}/{shard['file']}", shard["bytes"], self._range.address + base)
+        self.bytes = self._range.array(writable=False)
+
+    def source_for_torch(self) -> NDArray[np.uint8]:
+        """Return `bytes` without the read-only flag, which torch warns of. A write would still crash."""
+        return self._range.array(writable=True)
+
+    def gather(self, addresses: NDArray[np.int64], width: int) -> NDArray[np.uint8]:
+        """Return a copy of the `width` bytes at each address, end to end."""
+        if not width or not addresses.size:
+            return np.empty(0, np.uint8)
+        runs = np.ndarray((len(self.bytes) - width + 1, width), np.uint8, self.bytes, strides=(1, 1))
+        if width <= 4096:
+            # As one item each, short runs copy twice as fast.
+            runs = runs.view(f"V{width}")[:, 0]
+        return runs[addresses.reshape(-1)].view(np.uint8).reshape(-1)
+
+    def read_ahead(self, start: int, stop: int) -> None:
+        """Ask the system to fetch these bytes from disk, without waiting for them."""
+        for address in range(start - start % mmap.PAGESIZE, stop, _ADVICE_BYTES):
+            _libc.madvise(self._range.address + address, min(_ADVICE_BYTES, stop - address), mmap.MADV_WILLNEED)
+
+    def release(self) -> None:
+        """Stop counting the pages read so far as this process's memory. They stay cached and readable."""
+        _libc.madvise(self._range.address, self.zeros, mmap.MADV_DONTNEED)
+
+
+def _map(address: int | None, size: int, flags: int, descriptor: int) -> int:
+    mapped: int = _libc.mmap(address, size, mmap.PROT_READ, flags, descriptor, 0)
+    if mapped == _MAP_FAILED:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return mapped
+
+
+def _map_shard(path: str, size: int, address: int) -> None:
+    try:
+        # Without O_NONBLOCK, a pipe under a shard's name would hang us.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except FileNotFoundError:
+        raise DataError(
+            f"{path}: this shard is missing. Copy it again, or run the command that made the dataset."
+        ) from None
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
+    try:
+        found = os.fstat(descriptor).st_size
+        if found != size:
+            raise DataError(
+                f"{path}: {found:,} bytes, but the manifest says {size:,}. "
+                "Copy it again, or run the command that made the dataset."
+            )
+        _map(address, size, mmap.MAP_SHARED | _MAP_FIXED, descriptor)
+    except OSError as error:
+        raise DataError(
+            f"{path}: cannot be mapped ({error.strerror}). Each shard takes one of vm.max_map_count maps: "
+            "raise that limit, or build with a larger --shard-size."
+        ) from None
+    finally:
+        os.close(descriptor)

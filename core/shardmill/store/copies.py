@@ -1,0 +1,79 @@
+"""Batches as planned copies: which runs of stored bytes go where. NumPy or torch carries them out."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.store.arena import Arena
+
+# Below this many bytes a run, the addresses cost more than zeroing the padding afterwards.
+_SHORT_RUN = 64
+
+
+@dataclass(frozen=True)
+class Copy:
+    """An array of `shape` and `dtype`, made of the `width` bytes at each address, end to end.
+
+    With `kept`, only the first kept[i] items of run i are real, and the rest must be zeroed.
+    Addresses and `width` are multiples of the item size.
+    """
+
+    addresses: NDArray[np.int64]
+    width: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    kept: NDArray[np.int64] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.addresses.size * self.width
+
+    def run(self, arena: Arena) -> NDArray[Any]:
+        items = arena.gather(self.addresses, self.width).view(self.dtype)
+        if self.kept is not None and items.size:
+            runs = items.reshape(self.kept.size, -1)
+            runs[np.arange(runs.shape[1]) >= self.kept.reshape(-1, 1)] = 0
+        return items.reshape(self.shape)
+
+
+def padded_copy(starts: NDArray[np.int64], shapes: NDArray[np.int64], dtype: np.dtype[Any], zeros: int) -> Copy:
+    """Plan to stack samples of unequal `shapes`, filled up with zeros at the end of each axis."""
+    count = len(starts)
+    largest = shapes.max(axis=0, initial=0)
+    shape = (count, *largest.tolist())
+    differing = np.flatnonzero((shapes != largest).any(axis=0))
+    if not differing.size or 0 in shape:
+        return Copy(starts, math.prod(shape[1:]) * dtype.itemsize, shape, dtype)
+    # The axes after the last one that differs make whole runs.
+    last = int(differing[-1])
+    run_items = math.prod(shape[last + 2 :])
+    short = run_items * dtype.itemsize < _SHORT_RUN
+    addresses, real = starts, np.ones(count, bool)
+    for axis in range(last if short else last + 1):
+        per_sample = (count,) + (1,) * (axis + 1)
+        steps = np.arange(largest[axis])
+        stride = shapes[:, axis + 1 :].prod(axis=1) * dtype.itemsize
+        addresses = addresses[..., None] + steps * stride.reshape(per_sample)
+        real = real[..., None] & (steps < shapes[:, axis].reshape(per_sample))
+    addresses = np.where(real, addresses, zeros)
+    if not short:
+        return Copy(addresses, run_items * dtype.itemsize, shape, dtype)
+    kept = real * (shapes[:, last] * run_items).reshape((count,) + (1,) * last)
+    return Copy(addresses, shape[last + 1] * run_items * dtype.itemsize, shape, dtype, kept)
+
+
+def packed_copy(starts: NDArray[np.int64], shapes: NDArray[np.int64], dtype: np.dtype[Any]) -> Copy:
+    """Plan to join samples along their first axis, without padding. Their other axes must agree."""
+    trailing = shapes[:, 1:].max(axis=0, initial=0).tolist()
+    width = math.prod(trailing) * dtype.itemsize
+    addresses = run_addresses(starts, shapes[:, 0], width)
+    return Copy(addresses, width, (len(addresses), *trailing), dtype)
+
+
+def run_addresses(starts: NDArray[np.int64], counts: NDArray[np.int64], width: int) -> NDArray[np.int64]:
+    """Return start, start + width, ... for counts[i] runs from each start, end to end."""
+    firsts = np.cumsum(counts) - counts
+    return np.repeat(starts - firsts * width, counts) + np.arange(int(counts.sum())) * width

@@ -1,0 +1,203 @@
+"""An opened dataset, as users see it."""
+
+import operator
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardmill.errors import (
+    DataError,
+    OutOfRangeError,
+    ShardmillWarning,
+    UnknownNameError,
+    UsageError,
+    counted,
+    suggestion,
+)
+from shardmill.settings import PathLike
+from shardmill.store.collate import Collatable, teach_torch_to_pad
+from shardmill.store.fields import Field
+from shardmill.store.hashing import hash_keys
+from shardmill.store.parts import DEFAULT_SPLIT, NO_PART, Assignment, assignment_of, split_names
+from shardmill.store.view import View, open_storage
+
+
+class Dataset:
+    """The samples of a dataset, or some of them. Made by `shardmill.open`; cheap to select from and pickle.
+
+    A sample is a dict of NumPy arrays, NumPy numbers and strings. All are copies.
+    """
+
+    def __init__(self, view: View, split: str | None = None, assignment: Assignment | None = None) -> None:
+        self._view = view
+        self._split = split
+        self._assignment = assignment
+
+    def __repr__(self) -> str:
+        return f"<shardmill.Dataset {str(self.path)!r}: {self.kind}, {counted(len(self), 'sample')}>"
+
+    @property
+    def path(self) -> Path:
+        return self._view.storage.root
+
+    @property
+    def kind(self) -> str:
+        return self._view.storage.manifest.kind
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for two datasets if they store the same shards; the same for all their parts."""
+        return self._view.storage.manifest.fingerprint
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        """Each field's `dtype`, `shape` (None for an axis that varies), `unit` and `classes`."""
+        return MappingProxyType(self._view.storage.manifest.fields)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """What holds for all samples, such as a sampling rate."""
+        return MappingProxyType(self._view.storage.manifest.attrs)
+
+    @property
+    def keys(self) -> list[str]:
+        """Every sample's key, read anew each time."""
+        return self._view.texts("key")
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self._view.sample(position, copy=True) for position in range(len(self)))
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self._find(key) is not None
+
+    def __getitem__(self, which: SupportsIndex | str) -> dict[str, Any]:
+        """Return the sample at a position, or with a key."""
+        if isinstance(which, str):
+            return self._view.sample(self.position(which), copy=True)
+        return self._view.sample(int(self._positions([operator.index(which)])[0]), copy=True)
+
+    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+        """Serve torch's DataLoader, whose default collation then pads as `take` does."""
+        teach_torch_to_pad()
+        varying = tuple(name for name, field in self.fields.items() if field.varies)
+        return [Collatable(self[position], varying) for position in positions]
+
+    def position(self, key: str) -> int:
+        """Return the position of the sample with this key."""
+        position = self._find(key)
+        if position is None:
+            example = f" Keys look like {self[0]['key']!r}." if len(self) else ""
+            raise UnknownNameError(f"{self.path}: no sample has the key {key!r}.{example}")
+        return position
+
+    def take(self, positions: ArrayLike) -> dict[str, Any]:
+        """Return these samples as one batch of NumPy arrays.
+
+        Strings come as lists. A varying field is padded with zeros, and `<field>_shape` has its sizes.
+        """
+        return self._view.take(self.fields, self._positions(positions))
+
+    def column(self, name: str) -> NDArray[Any]:
+        """Return one field of all samples. Strings and varying fields give an array of objects."""
+        column = self._view.storage.column(name)
+        if column.is_fixed:
+            arena = self._view.storage.arena
+            return np.concatenate([column.stacked(located)[0].run(arena) for located in self._view.chunks()])
+        values = self._view.texts(name) if column.is_text else map(np.copy, self._view.arrays(name))
+        return np.fromiter(values, object, len(self))
+
+    def select(self, which: ArrayLike) -> "Dataset":
+        """Return a view of the samples at these positions, or where this mask is true."""
+        return Dataset(self._view.select(self._positions(which)), self._split, self._assignment)
+
+    def _positions(self, which: ArrayLike) -> NDArray[np.int64]:
+        chosen = np.asarray(which)
+        count = len(self)
+        if chosen.dtype == bool:
+            if chosen.shape != (count,):
+                raise UsageError(f"A mask of shape {chosen.shape} cannot select from {count:,} samples.")
+            return np.flatnonzero(chosen)
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+            raise UsageError("Samples are chosen by a list of whole numbers, or by a mask of booleans.")
+        outside = (chosen < -count) | (chosen >= count)
+        if outside.any():
+            raise OutOfRangeError(
+                f"{self.path}: no sample at position {chosen[outside][0]}; there are {count:,}, counted from 0."
+            )
+        positions = chosen.astype(np.int64)
+        return np.where(positions < 0, positions + count, positions)
+
+    def _find(self, key: str) -> int | None:
+        hashes, positions = self._view.key_index
+        wanted = hash_keys([key])[0]
+        candidates = positions[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")]
+        keys = self._view.take(["key"], candidates)["key"]
+        return int(candidates[keys.index(key)]) if key in keys else None
+
+
+def open(path: PathLike, split: str | None = None) -> Dataset:
+    """Open a dataset, or one part of it: "train" of the default split, or "fold0/train" of a named one.
+
+    The result keeps serving these samples, whatever later builds do to the folder.
+    """
+    view = View(open_storage(Path(os.path.abspath(path))))
+    if split is None:
+        return Dataset(view)
+    name, _, part = split.rpartition("/")
+    name = name or DEFAULT_SPLIT
+    assignment = assignment_of(view, name)
+    if assignment is None:
+        names = split_names(view.storage.root)
+        others = f" It has: {', '.join(names)}; open one as '{names[0]}/{part}'." if names else ""
+        raise DataError(f"{path}: has no split {name!r}. Make it with `shardmill split`.{others}")
+    if part not in assignment.parts:
+        raise UsageError(f"{path}: the split {name!r} has no part {part!r}. {suggestion(part, assignment.parts)}")
+    if unassigned := int((assignment.codes == NO_PART).sum()):
+        warnings.warn(unassigned_message(path, name, unassigned), ShardmillWarning, stacklevel=2)
+    return Dataset(view.select(assignment.positions(part)), name, assignment)
+
+
+def unassigned_message(path: PathLike, split: str, count: int) -> str:
+    return (
+        f"{path}: the split {split!r} leaves {counted(count, 'sample')} in no part. "
+        "To place them, repeat the `shardmill split` command that made it, and any `slice` after that."
+    )
+
+
+def view_of(dataset: Dataset) -> View:
+    """Return the engine's side of a dataset."""
+    return dataset._view
+
+
+def require_fields(dataset: Dataset, kind: str, names: Iterable[str], made_by: str) -> None:
+    """Raise DataError unless the dataset is of this kind and has these fields."""
+    missing = [name for name in names if name not in dataset.fields]
+    if dataset.kind != kind or missing:
+        cause = f"holds {dataset.kind} data" if dataset.kind != kind else f"has no field {missing[0]!r}"
+        raise DataError(f"{dataset.path}: {cause}. Give a dataset made by `shardmill {made_by}`.")
+
+
+def training_part(dataset: Dataset) -> Dataset:
+    """Return the samples that statistics come from: `train` of the opened split.
+
+    Opened without a split, that is the default split's; where there is none, the dataset itself.
+    """
+    whole = View(dataset._view.storage)
+    assignment = dataset._assignment or assignment_of(whole, DEFAULT_SPLIT)
+    if assignment is None:
+        return dataset
+    if "train" not in assignment.parts or not len(assignment.positions("train")):
+        raise DataError(
+            f"{dataset.path}: has no train part to take statistics from. "
+            "Give the task those of the training data, with statistics=."
+        )
+    return Dataset(whole.select(assignment.positions("train")), dataset._split, assignment)

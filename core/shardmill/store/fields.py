@@ -1,0 +1,72 @@
+"""What a dataset says about its fields."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+TEXT = "str"
+NUMBER_DTYPES = frozenset(
+    ["bool", "float16", "float32", "float64", "complex64", "complex128"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+
+
+@dataclass(frozen=True)
+class Field:
+    """One field of every sample. `dtype` is a NumPy name or "str"; None marks an axis that varies.
+
+    With `classes`, the field's values are positions in that list, or -1 for unknown.
+    """
+
+    dtype: str
+    shape: tuple[int | None, ...] = ()
+    unit: str | None = None
+    classes: tuple[str, ...] | None = None
+
+    @property
+    def varies(self) -> bool:
+        return None in self.shape
+
+    def as_json(self) -> dict[str, Any]:
+        described: dict[str, Any] = {"dtype": self.dtype, "shape": list(self.shape)}
+        if self.unit is not None:
+            described["unit"] = self.unit
+        if self.classes is not None:
+            described["classes"] = list(self.classes)
+        return described
+
+    @classmethod
+    def from_json(cls, described: dict[str, Any]) -> Self:
+        if described["dtype"] != TEXT and described["dtype"] not in NUMBER_DTYPES:
+            raise ValueError(f"unknown dtype {described['dtype']!r}")
+        classes = described.get("classes")
+        return cls(
+            described["dtype"],
+            tuple(None if size is None else int(size) for size in described["shape"]),
+            described.get("unit"),
+            None if classes is None else tuple(map(str, classes)),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldHint:
+    """What the values of a field cannot tell.
+
+    `varying` axes count as varying even where all samples happen to agree, so that batches have
+    the same keys on every dataset of a kind.
+    """
+
+    unit: str | None = None
+    classes: tuple[str, ...] | None = None
+    varying: tuple[int, ...] = ()
+
+
+def storage_dtype(dtype: str) -> np.dtype[Any]:
+    """Return the dtype of a field's stored values: text is stored as UTF-8 bytes."""
+    return np.dtype("uint8" if dtype == TEXT else dtype)
+
+
+def array_bytes(dtype: str, shape: list[int] | tuple[int, ...]) -> int:
+    return math.prod(shape) * storage_dtype(dtype).itemsize

@@ -1,0 +1,204 @@
+"""manifest.json: the one file that says what a dataset is."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+from shardmill.errors import DataError
+from shardmill.store.fields import TEXT, Field, FieldHint
+from shardmill.store.hashing import json_digest
+
+FORMAT = "shardmill"
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+SHARD_FILE = re.compile(r"shards/[0-9a-f]{32}\.h5")
+
+
+class Placement(TypedDict):
+    """Where a shard keeps a field; `values`, `offsets` and `shapes` are byte positions in the file.
+
+    `shape` is a sample's shape, with None for the axes that vary in this shard. Text and varying
+    fields also have `offsets`, and `largest`: the greatest size along each axis.
+    """
+
+    dtype: str
+    shape: list[int | None]
+    values: int
+    offsets: NotRequired[int]
+    shapes: NotRequired[int]
+    largest: NotRequired[list[int]]
+
+
+class Shard(TypedDict):
+    file: str
+    samples: int
+    bytes: int
+    checksum: str
+    first_key: str
+    fields: dict[str, Placement]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """`roles` names the fields that generic commands need; `build` belongs to the pipeline."""
+
+    kind: str
+    fields: dict[str, Field]
+    shards: list[Shard]
+    fingerprint: str
+    attrs: dict[str, Any] = field(default_factory=dict)
+    roles: dict[str, Any] = field(default_factory=dict)
+    recipe: dict[str, Any] = field(default_factory=dict)
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    notes: list[dict[str, Any]] = field(default_factory=list)
+    build: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def samples(self) -> int:
+        return sum(shard["samples"] for shard in self.shards)
+
+    @property
+    def size(self) -> int:
+        return sum(shard["bytes"] for shard in self.shards)
+
+    def encode(self) -> bytes:
+        """Return the file's content: an entry a line, and an item a line in its lists."""
+        document = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "kind": self.kind,
+            "fingerprint": self.fingerprint,
+            "samples": self.samples,
+            "fields": {name: described.as_json() for name, described in self.fields.items()},
+            **{name: getattr(self, name) for name in ("attrs", "roles", "recipe", "skipped", "notes")},
+            "shards": self.shards,
+            "build": self.build,
+        }
+        return encode_document(document)
+
+
+def encode_document(document: Mapping[str, Any]) -> bytes:
+    """Return JSON that is compact, yet can be read and compared line by line."""
+    lines = []
+    for name, value in document.items():
+        if isinstance(value, list) and value:
+            text = "[\n" + ",\n".join(f"  {json.dumps(item, allow_nan=False)}" for item in value) + "\n ]"
+        else:
+            text = json.dumps(value, allow_nan=False)
+        lines.append(f' "{name}": {text}')
+    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def new_manifest(
+    kind: str, shards: list[Shard], hints: Mapping[str, FieldHint], attrs: Mapping[str, Any], **rest: Any
+) -> Manifest:
+    """Describe these shards as one dataset. Raises DataError if their fields do not agree."""
+    fields = _merge_fields(shards, hints)
+    described = {name: merged.as_json() for name, merged in fields.items()}
+    fingerprint = json_digest([kind, described, dict(attrs), [shard["checksum"] for shard in shards]])
+    return Manifest(kind=kind, fields=fields, shards=shards, fingerprint=fingerprint, attrs=dict(attrs), **rest)
+
+
+def check_same_fields(
+    key: str, types: Mapping[str, tuple[str, int]], first_key: str, first_types: Mapping[str, tuple[str, int]]
+) -> None:
+    """Raise DataError unless two samples have the same fields, with the same dtypes and ranks."""
+    for name in {**first_types, **types}:
+        if types.get(name) != first_types.get(name):
+            raise DataError(
+                f"Sample {key!r}: field {name!r} is {_described(types.get(name))}, but in sample "
+                f"{first_key!r} it is {_described(first_types.get(name))}. "
+                "Give every sample the same fields, each with one type and number of axes."
+            )
+
+
+def _described(dtype_and_rank: tuple[str, int] | None) -> str:
+    if dtype_and_rank is None:
+        return "absent"
+    dtype, rank = dtype_and_rank
+    return "text" if dtype == TEXT else f"a {rank}-dimensional {dtype} array" if rank else f"one {dtype}"
+
+
+def _merge_fields(shards: Sequence[Shard], hints: Mapping[str, FieldHint]) -> dict[str, Field]:
+    def types(shard: Shard) -> dict[str, tuple[str, int]]:
+        return {name: (place["dtype"], len(place["shape"])) for name, place in shard["fields"].items()}
+
+    first = shards[0]
+    for shard in shards[1:]:
+        check_same_fields(shard["first_key"], types(shard), first["first_key"], types(first))
+    fields = {}
+    for name, place in first["fields"].items():
+        sizes = zip(*(shard["fields"][name]["shape"] for shard in shards), strict=True)
+        shape = tuple(axis[0] if len(set(axis)) == 1 else None for axis in sizes)
+        hint = hints.get(name, FieldHint())
+        fields[name] = Field(place["dtype"], shape, hint.unit, hint.classes)
+    for name, merged in fields.items():
+        if merged.varies and f"{name}_shape" in fields:
+            raise DataError(f"Field '{name}_shape': batches need that name for the sizes of {name!r}. Rename it.")
+    return fields
+
+
+class NewerFormatError(DataError):
+    """The dataset was written by a later release, so it must be neither read nor replaced."""
+
+
+def read_manifest(root: Path) -> Manifest:
+    """Read and check a dataset's manifest, or raise DataError."""
+    path = root / MANIFEST
+    try:
+        content = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        if (root / ".work").is_dir():
+            raise DataError(f"{root}: no build has finished here. Run the command that makes it again.") from None
+        cause = f"has no {MANIFEST}, so it is no dataset" if root.exists() else "no such folder"
+        raise DataError(f"{root}: {cause}. Give the OUT folder of `shardmill preprocess` or `slice`.") from None
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
+    try:
+        return _parse(json.loads(content), path)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise DataError(f"{path}: damaged, or not a shardmill manifest ({cause}). Build the dataset again.") from None
+
+
+def _parse(document: dict[str, Any], path: Path) -> Manifest:
+    if document["format"] != FORMAT:
+        raise ValueError("another format")
+    if document["format_version"] > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"{path}: format version {document['format_version']}, but this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade shardmill."
+        )
+    fields = {name: Field.from_json(described) for name, described in document["fields"].items()}
+    if fields["key"].dtype != TEXT or not document["shards"]:
+        raise ValueError("no keys")
+    for shard in document["shards"]:
+        check_shard(shard)
+        for name, merged in fields.items():
+            place = shard["fields"][name]
+            if place["dtype"] != merged.dtype or len(place["shape"]) != len(merged.shape):
+                raise ValueError(f"{shard['file']} disagrees on the field {name}")
+    return Manifest(
+        kind=str(document["kind"]),
+        fields=fields,
+        shards=document["shards"],
+        fingerprint=str(document["fingerprint"]),
+        attrs=dict(document["attrs"]),
+        roles=dict(document["roles"]),
+        recipe=dict(document["recipe"]),
+        skipped=[{"key": str(entry["key"]), "reason": str(entry["reason"])} for entry in document["skipped"]],
+        notes=[dict(note) for note in document["notes"]],
+        build=[dict(receipt) for receipt in document["build"]],
+    )
+
+
+def check_shard(shard: Shard) -> None:
+    """Raise ValueError, KeyError or TypeError unless the entry names a plausible file of the dataset."""
+    if not SHARD_FILE.fullmatch(shard["file"]):
+        raise ValueError(f"{shard['file']!r} is not the name of a shard")
+    counts = (shard["samples"], shard["bytes"])
+    if not all(type(count) is int for count in counts) or not 0 < counts[0] <= counts[1] < 2**48:
+        raise ValueError(f"{shard['file']} has an impossible size")

@@ -1,0 +1,128 @@
+"""Split files, and the part that they give each sample."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.errors import DataError, UsageError
+from shardmill.store.manifest import encode_document
+from shardmill.store.view import View
+
+DEFAULT_SPLIT = "default"
+NO_PART = -1
+NAME = re.compile(r"\w[\w.-]{0,99}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """`parts` lists, for each part, its groups: values of the field `by`, as text.
+
+    With `keeps_subsets`, a sample whose `subset` names a held-out part is in that part, whatever
+    its group. `summary` counts the parts as they were in the dataset with this `fingerprint`.
+    """
+
+    by: str
+    keeps_subsets: bool = False
+    inherited: bool = False
+    recipe: dict[str, Any] = field(default_factory=dict)
+    fingerprint: str = ""
+    summary: dict[str, dict[str, Any]] = field(default_factory=dict)
+    parts: dict[str, list[str]]
+
+    def encode(self) -> bytes:
+        return encode_document(vars(self))
+
+
+class Assignment(NamedTuple):
+    """`codes[i]` is the place of sample i's part in `parts`, or NO_PART."""
+
+    parts: list[str]
+    codes: NDArray[np.int16]
+
+    def positions(self, part: str) -> NDArray[np.int64]:
+        return np.flatnonzero(self.codes == self.parts.index(part))
+
+
+def check_name(name: str, what: str) -> None:
+    if not NAME.fullmatch(name):
+        raise UsageError(f"{name!r} cannot name a {what}. Use letters, digits, '_', '-' and '.'.")
+
+
+def split_path(root: Path, name: str) -> Path:
+    check_name(name, "split")
+    return root / "splits" / f"{name}.json"
+
+
+def split_names(root: Path) -> list[str]:
+    return sorted(path.stem for path in root.glob("splits/*.json") if NAME.fullmatch(path.stem))
+
+
+def read_split(root: Path, name: str) -> Split | None:
+    path = split_path(root, name)
+    try:
+        document = json.loads(path.read_bytes())
+        split = Split(**{name: document[name] for name in asdict(Split(by="", parts={}))})
+        groups = [group for listed in split.parts.values() for group in listed]
+        if not all(NAME.fullmatch(part) and isinstance(listed, list) for part, listed in split.parts.items()):
+            raise ValueError("a part is not a list with a plain name")
+        if not all(isinstance(text, str) for text in (split.by, *groups)) or len(set(groups)) < len(groups):
+            raise ValueError("groups must be texts, each in one part")
+        if not isinstance(split.recipe, dict) or not all(
+            isinstance(counts["samples"], int) for counts in split.summary.values()
+        ):
+            raise ValueError("its recipe or summary is no table")
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise DataError(f"{path}: damaged ({cause}). Restore it, or delete it and split again.") from None
+    return split
+
+
+def subset_part(subset: str) -> str:
+    """Return the part that a source's own name for a subset stands for."""
+    name = subset.lower()
+    return "test" if "test" in name else "valid" if "val" in name or "dev" in name else "train"
+
+
+def subset_assignment(view: View) -> Assignment | None:
+    """Return the parts that came with the source, or None if it named none."""
+    if "subset" not in view.storage.manifest.fields:
+        return None
+    subsets, codes = view.categories("subset")
+    named = [subset_part(str(subset)) for subset in subsets]
+    parts: list[str] = [part for part in ("train", "valid", "test") if part in named]
+    return Assignment(parts, np.array([parts.index(part) for part in named], np.int16)[codes])
+
+
+def assign(view: View, split: Split) -> Assignment:
+    parts = list(split.parts)
+    if split.by not in view.storage.manifest.fields:
+        raise DataError(
+            f"{view.storage.root}: a split is by {split.by!r}, which is no longer a field. Split with --redraw."
+        )
+    owners = {group: code for code, listed in enumerate(split.parts.values()) for group in listed}
+    groups, members = view.categories(split.by)
+    codes = np.array([owners.get(str(group), NO_PART) for group in groups], np.int16)[members]
+    given = subset_assignment(view) if split.keeps_subsets else None
+    for part in given.parts if given else ():
+        if given and part != "train":
+            if part not in parts:
+                parts.append(part)
+            codes[given.positions(part)] = parts.index(part)
+    return Assignment(parts, codes)
+
+
+def assignment_of(view: View, name: str) -> Assignment | None:
+    """Return the parts of a named split. The source's own subsets stand in for the default one."""
+    split = read_split(view.storage.root, name)
+    if split is not None:
+        return assign(view, split)
+    return subset_assignment(view) if name == DEFAULT_SPLIT else None

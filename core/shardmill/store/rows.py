@@ -1,0 +1,147 @@
+"""Samples on their way into a shard: checked, and laid out as the bytes that will be stored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.errors import DataError
+from shardmill.store.fields import NUMBER_DTYPES, TEXT, storage_dtype
+from shardmill.store.hashing import encode_text
+
+Sample: TypeAlias = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Many samples at once, to spare the work per sample.
+
+    Each field is an array with the samples along its first axis, or a list of their values.
+    """
+
+    fields: Mapping[str, NDArray[Any] | Sequence[Any]]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.fields.values())))
+
+
+class Values(NamedTuple):
+    """One field of some samples. `shapes` is (samples, rank); a text's shape is its count of bytes."""
+
+    dtype: str
+    shapes: NDArray[np.int64]
+    flat: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Consecutive samples, field by field."""
+
+    keys: Sequence[str]
+    fields: dict[str, Values]
+    size: int
+
+    def types(self) -> dict[str, tuple[str, int]]:
+        return {
+            name: (values.dtype, 0 if values.dtype == TEXT else values.shapes.shape[1])
+            for name, values in self.fields.items()
+        }
+
+    def sample_sizes(self) -> NDArray[np.int64]:
+        sizes = np.zeros(len(self.keys), np.int64)
+        for _, shapes, flat in self.fields.values():
+            sizes += shapes.prod(axis=1) * flat.itemsize + 8 * shapes.shape[1]
+        return sizes
+
+    def cut(self, count: int) -> tuple["Rows", "Rows"]:
+        """Return the first `count` samples, and the rest."""
+        head, tail = {}, {}
+        for name, (dtype, shapes, flat) in self.fields.items():
+            end = int(shapes[:count].prod(axis=1).sum())
+            head[name] = Values(dtype, shapes[:count], flat[:end])
+            tail[name] = Values(dtype, shapes[count:], flat[end:])
+        return _rows(self.keys[:count], head), _rows(self.keys[count:], tail)
+
+
+def as_rows(samples: Sample | Block) -> Rows:
+    """Check a sample or a block, or raise DataError. Arrays are not copied where they can be stored as is."""
+    if isinstance(samples, Block):
+        keys = list(samples.fields["key"])
+        fields = {"key": keys, **samples.fields}
+        return _rows(keys, {name: _many(name, values, keys) for name, values in fields.items()})
+    if not isinstance(samples, Mapping):
+        raise DataError(f"A sample must be a dict of fields, not {type(samples).__name__}.")
+    key = samples.get("key")
+    if not isinstance(key, str) or not key:
+        raise DataError(f"A sample has the key {key!r}. Give each one a field 'key' with a unique text.")
+    return _rows([key], {name: _one(name, value, key) for name, value in {"key": key, **samples}.items()})
+
+
+def check_field_names(rows: Rows) -> None:
+    for name in rows.fields:
+        if not isinstance(name, str) or not name.isprintable() or "/" in name or name in ("", "."):
+            raise DataError(f"Sample {rows.keys[0]!r}: {name!r} cannot name a field. Use plain text without '/'.")
+        if name in ("index", "is_repeat"):
+            raise DataError(f"Sample {rows.keys[0]!r}: every batch has its own {name!r}. Rename that field.")
+
+
+def _rows(keys: Sequence[str], fields: dict[str, Values]) -> Rows:
+    return Rows(keys, fields, sum(flat.nbytes + shapes.nbytes for _, shapes, flat in fields.values()))
+
+
+def _one(name: str, value: Any, key: str) -> Values:
+    if isinstance(value, str):
+        return _texts(name, [value], key)
+    dtype, array = _numbers(name, value, key)
+    return Values(dtype, np.array([array.shape], np.int64), array.reshape(-1))
+
+
+def _many(name: str, values: NDArray[Any] | Sequence[Any], keys: Sequence[str]) -> Values:
+    if len(values) != len(keys):
+        raise DataError(f"Sample {keys[0]!r}: {len(values)} values of {name!r} for {len(keys)} samples.")
+    if isinstance(values[0], str):
+        return _texts(name, list(values), keys[0])
+    if isinstance(values, np.ndarray):
+        dtype, array = _numbers(name, values, keys[0])
+        return Values(dtype, np.tile(np.array(array.shape[1:], np.int64), (len(keys), 1)), array.reshape(-1))
+    parts = [_numbers(name, value, key) for value, key in zip(values, keys, strict=True)]
+    if len({(dtype, array.ndim) for dtype, array in parts}) > 1:
+        raise DataError(f"Samples from {keys[0]!r} on: field {name!r} changes its type or number of axes.")
+    shapes = np.array([array.shape for _, array in parts], np.int64)
+    return Values(parts[0][0], shapes, np.concatenate([array.reshape(-1) for _, array in parts]))
+
+
+def _texts(name: str, texts: list[str], key: str) -> Values:
+    try:
+        joined = "".join(texts)
+        utf8 = encode_text(joined)
+    except (UnicodeError, TypeError):
+        raise DataError(f"Sample {key!r}: field {name!r} is not valid text. Mend or drop it.") from None
+    lengths = map(len, texts if joined.isascii() else map(encode_text, texts))
+    return Values(TEXT, np.fromiter(lengths, np.int64, len(texts))[:, None], np.frombuffer(utf8, np.uint8))
+
+
+@cache
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    # NumPy works this name out in Python on every call.
+    return dtype.name
+
+
+def _numbers(name: str, value: Any, key: str) -> tuple[str, NDArray[Any]]:
+    try:
+        array = np.asarray(value)
+        dtype = _dtype_name(array.dtype)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DataError(
+            f"Sample {key!r}: field {name!r} does not make one array ({error}). Give a NumPy array."
+        ) from None
+    if dtype not in NUMBER_DTYPES or np.ma.is_masked(value):
+        held = {"O": "Python objects", "U": "several texts", "S": "bytes"}.get(array.dtype.kind, dtype)
+        raise DataError(
+            f"Sample {key!r}: field {name!r} holds {'masked values' if np.ma.is_masked(value) else held}, "
+            "which cannot be stored. Give an array of numbers, a number or one text."
+        )
+    return dtype, np.asarray(array, storage_dtype(dtype), order="C")
