@@ -1,0 +1,1 @@
+"""From sources to a committed dataset: plan, run, commit. It knows no kind."""

@@ -1,0 +1,85 @@
+"""What a kind gives the pipeline: sources, and a pure function from one source to its samples."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from shardmill.settings import Settings
+from shardmill.store.fields import FieldHint
+from shardmill.store.rows import Block, Sample
+from shardmill.store.view import View
+
+
+class Source(NamedTuple):
+    """The unit of reading, failing and rebuilding.
+
+    Its samples may depend on `key`, on the contents of `files` and on `data` (a JSON value, such as
+    a label or a transcript), and on nothing else. `place` only says where to find things, so it
+    rebuilds nothing. `size` replaces the files' size as the input to `Job.estimate`. A source with
+    an `error`, found while listing, fails with that message without being read.
+    """
+
+    key: str
+    files: tuple[str, ...] = ()
+    data: Any = None
+    place: Any = None
+    size: int | None = None
+    error: str | None = None
+
+
+class Skip(NamedTuple):
+    """Something that the kind's rules drop. It is reported, and is no error."""
+
+    key: str
+    reason: str
+
+
+class Note(NamedTuple):
+    """A count for the user. Those with one `message` add up, and print as '<message>: <count> (<keys>)'."""
+
+    message: str
+    amount: int = 1
+
+
+Item: TypeAlias = Sample | Block | Skip | Note
+Read: TypeAlias = Callable[[Source], Iterable[Item]]
+
+
+def same_size(source: Source, input_bytes: int) -> float:
+    return input_bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One build.
+
+    command: its words on the command line, such as "preprocess ecg".
+    version: of the maths. Raise it when a result is corrected, so that old shards are made again.
+    inputs: the SRC arguments, for the recipe.
+    sources: in dataset order, which must not depend on the file system or on where they lie.
+    read: picklable. It raises DataError, naming file, cause and way out, and must not change an
+        array once it has yielded it.
+    estimate: the bytes that a source's samples will take, from the bytes of its input. It places the
+        shard boundaries, so it may depend only on what the samples may. A factor of two is near enough.
+    identity: any JSON value, besides the settings, on which all samples depend. Paths among the
+        settings do not count, so what was read from them belongs here or in each source.
+    attrs: what holds for all samples. It may change without rebuilding any shard.
+    roles: "group" and "stratify" (the defaults of `split`), and "content" (the fields that are the
+        data itself, rather than labels or names).
+    """
+
+    command: str
+    kind: str
+    version: int
+    inputs: Sequence[Path]
+    settings: Settings
+    sources: Sequence[Source]
+    read: Read
+    estimate: Callable[[Source, int], float] = same_size
+    identity: Any = None
+    fields: Mapping[str, FieldHint] = field(default_factory=dict)
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    roles: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    parent: View | None = None

@@ -1,0 +1,90 @@
+"""Cutting the sources into lots: runs of sources that are built, and reused, together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.pipeline.digests import SourceFiles, Stamp
+from shardmill.pipeline.job import Job, Source
+from shardmill.store.hashing import hash_keys, json_digest, unit_floats
+from shardmill.store.manifest import FORMAT_VERSION
+
+# Stands for a source's key and small fields, and keeps sizes above zero.
+_BYTES_A_SOURCE = 100
+
+
+class Work(NamedTuple):
+    """A source, with the stamps that its files had when they were hashed."""
+
+    source: Source
+    stamps: tuple[Stamp, ...]
+
+
+@dataclass(frozen=True)
+class Lot:
+    """Usually one shard. `id` covers everything that its bytes depend on; `sizes` are estimates."""
+
+    id: str
+    sources: Sequence[Source]
+    sizes: NDArray[np.float64]
+
+    def work(self, files: SourceFiles) -> list[Work]:
+        return [
+            Work(source, () if source.error else tuple(files.stamps[file] for file in source.files))
+            for source in self.sources
+        ]
+
+
+def plan_lots(job: Job, sources: Sequence[Source], files: SourceFiles, shard_size: int) -> list[Lot]:
+    stamps, digests = files.stamps, files.digests
+    if files.errors:
+        sources = [_with_file_error(source, files) for source in sources]
+    sizes = np.full(len(sources), float(_BYTES_A_SOURCE))
+    sizes += [
+        0
+        if source.error
+        else job.estimate(
+            source, sum([stamps[file][0] for file in source.files]) if source.size is None else source.size
+        )
+        for source in sources
+    ]
+    varying = {name: hint.varying for name, hint in job.fields.items() if hint.varying}
+    recipe = json_digest(
+        [FORMAT_VERSION, job.command, job.version, job.settings.as_dict(paths=False), job.identity, varying]
+    )
+    lots = []
+    for start, stop in pairwise(lot_bounds([source.key for source in sources], sizes, shard_size)):
+        contents = [
+            source.key if source.error else (source.key, source.data, [digests[file] for file in source.files])
+            for source in sources[start:stop]
+        ]
+        lots.append(Lot(json_digest([recipe, shard_size, contents]), sources[start:stop], sizes[start:stop]))
+    return lots
+
+
+def lot_bounds(keys: Sequence[str], sizes: NDArray[np.float64], max_size: int) -> list[int]:
+    """Return n + 1 bounds for n lots, each of at most `max_size` or of one source.
+
+    A run that is too large is cut before the source that wins a lottery seeded by its key, with
+    chances in proportion to size. Winners do not depend on positions, so adding or removing a
+    source leaves the bounds elsewhere alone.
+    """
+    tickets = -np.log1p(-unit_floats(hash_keys(keys))) / sizes
+    bounds, runs = [0], [(0, len(keys))]
+    while runs:
+        start, stop = runs.pop()
+        if stop - start == 1 or sizes[start:stop].sum() <= max_size:
+            bounds.append(stop)
+        else:
+            cut = start + 1 + int(tickets[start + 1 : stop].argmin())
+            runs += [(cut, stop), (start, cut)]
+    return bounds
+
+
+def _with_file_error(source: Source, files: SourceFiles) -> Source:
+    error = next((files.errors[file] for file in source.files if file in files.errors), None)
+    return source._replace(error=source.error or error)

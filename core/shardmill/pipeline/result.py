@@ -1,0 +1,29 @@
+"""What a build reports."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildResult:
+    """The outcome of a command that writes a dataset; its fields are the command's JSON.
+
+    `skipped` lists {key, reason} for all that was left out, and `failed` the keys among them that
+    could not be read. `gone` has the keys of earlier sources that are no longer there. `notes` lists
+    {message, count, examples}. After a dry run, sizes and counts are estimates, `shards_written` is
+    what would be written, and there is no `fingerprint`.
+    """
+
+    samples: int
+    shards: int
+    shards_written: int
+    shards_reused: int
+    bytes: int
+    fingerprint: str | None
+    changed: bool
+    dry_run: bool = False
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+    gone: list[str] = field(default_factory=list)
+    notes: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Assigning a dataset's groups to parts."""
