@@ -1,0 +1,122 @@
+"""An epoch's schedule, from the loader's sampling options and from what was delivered before a resume."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardmill.errors import UsageError
+from shardmill.loading.order import Slots, block_permutation, permutation, weighted_slots
+from shardmill.loading.reading import Reading
+from shardmill.loading.schedule import Batching, Schedule, by_count, by_length
+from shardmill.store.hashing import hash_labels
+
+_BLOCK_BYTES = 1_000_000
+
+
+class Stretch(NamedTuple):
+    """Some steps of an epoch that were taken with one batching."""
+
+    batching: Batching
+    steps: int
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """`steps_before` were taken under other batchings, so they are no part of `schedule`."""
+
+    number: int
+    schedule: Schedule
+    weighted: Slots | None
+    steps_before: int
+
+    def items(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
+        return slots if self.weighted is None else self.weighted.items[slots]
+
+
+class Sampler:
+    def __init__(
+        self,
+        reading: Reading,
+        *,
+        seed: int,
+        shuffle: bool | Literal["blocks"],
+        weights: ArrayLike | None,
+        balance: str | None,
+    ) -> None:
+        self._reading, self.seed, self._shuffle = reading, seed, shuffle
+        self._weights = _item_weights(reading, weights, balance)
+        self._lengths: dict[str, NDArray[np.int64]] = {}
+        self.block = _items_per_block(reading) if shuffle == "blocks" else None
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that the order depends on, besides the epoch, as JSON values."""
+        view = self._reading.view
+        return {
+            "dataset": view.storage.manifest.fingerprint,
+            "selection": _digest(view.rows),
+            "items": len(self._reading),
+            "seed": self.seed,
+            "shuffle": self._shuffle,
+            "weights": _digest(self._weights),
+        }
+
+    def epoch(self, number: int, before: Sequence[Stretch], batching: Batching) -> Epoch:
+        """Return the schedule of the slots that the stretches `before` have left."""
+        count, seed = len(self._reading), hash_labels("order", self.seed, number)
+        weighted = None if self._weights is None else weighted_slots(self._weights, hash_labels(seed, "weights"))
+        if self.block:
+            slots = block_permutation(count, self.block, seed)
+        else:
+            slots = permutation(count, seed) if self._shuffle else np.arange(count)
+        for stretch in before:
+            slots = self._deal(slots, weighted, stretch.batching, seed).left_after(stretch.steps)
+        schedule = self._deal(slots, weighted, batching, seed)
+        return Epoch(number, schedule, weighted, sum(stretch.steps for stretch in before))
+
+    def lengths(self, name: str) -> NDArray[np.int64]:
+        if name not in self._lengths:
+            self._lengths[name] = self._reading.lengths(name)
+        return self._lengths[name]
+
+    def _deal(self, slots: NDArray[np.int64], weighted: Slots | None, batching: Batching, seed: int) -> Schedule:
+        if batching.by_length is None:
+            return by_count(slots, batching, shuffled=bool(self._shuffle))
+        lengths = self.lengths(batching.by_length)[slots if weighted is None else weighted.items[slots]]
+        return by_length(slots, lengths, batching, hash_labels(seed, "lengths") if self._shuffle else None)
+
+
+def _items_per_block(reading: Reading) -> int:
+    """Return how many neighbouring items take up about a megabyte on disk."""
+    manifest = reading.view.storage.manifest
+    sample_bytes = manifest.size / manifest.samples
+    return max(1, round(_BLOCK_BYTES / sample_bytes * len(reading) / len(reading.view)))
+
+
+def _item_weights(reading: Reading, weights: ArrayLike | None, balance: str | None) -> NDArray[np.float64] | None:
+    if weights is None and balance is None:
+        return None
+    samples = reading.samples(np.arange(len(reading)))
+    try:
+        given = np.ones(len(reading)) if weights is None else np.array(np.asarray(weights), np.float64)
+    except (TypeError, ValueError):
+        raise UsageError("weights must be numbers, one for each sample.") from None
+    if given.shape not in ((len(reading),), (len(reading.view),)):
+        raise UsageError(f"weights has shape {given.shape}. Give one for each of the {len(reading.view):,} samples.")
+    if not np.isfinite(given).all() or given.min() < 0 or not given.any():
+        raise UsageError("weights must be finite and not negative, and at least one must be above 0.")
+    given = (given if len(given) == len(reading) else given[samples]) / given.max()
+    if balance is not None:
+        classes = reading.view.categories(balance)[1][samples]
+        totals = np.bincount(classes, given)
+        given = given / np.where(totals > 0, totals, 1)[classes]
+    return np.asarray(given)
+
+
+def _digest(values: NDArray[Any] | None) -> str | None:
+    return None if values is None else hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()[:16]

@@ -1,0 +1,59 @@
+"""Where a loader stands in an epoch, and that position as JSON."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from shardmill.errors import UsageError
+from shardmill.loading.sampling import Stretch
+from shardmill.loading.schedule import Batching
+
+_VERSION = 1
+
+
+class Position(NamedTuple):
+    """`step` batches of the epoch were delivered with the present batching, after the stretches `before`."""
+
+    epoch: int
+    before: tuple[Stretch, ...] = ()
+    step: int = 0
+
+
+def encode_state(position: Position, batching: Batching, identity: Mapping[str, Any]) -> dict[str, Any]:
+    stretches = [*position.before, Stretch(batching, position.step)]
+    delivered = [{**stretch.batching._asdict(), "steps": stretch.steps} for stretch in stretches if stretch.steps]
+    return {"version": _VERSION, **identity, "epoch": position.epoch, "delivered": delivered}
+
+
+def decode_state(state: Mapping[str, Any], batching: Batching, identity: Mapping[str, Any], path: object) -> Position:
+    """Return the position that a state stands for under this batching, or refuse a state of other data."""
+    try:
+        if state["version"] > _VERSION:
+            raise UsageError("This loader state is from a later release. Upgrade shardmill.")
+        differing = [name for name, value in identity.items() if state[name] != value]
+        epoch = int(state["epoch"])
+        stretches = [
+            Stretch(Batching(**{name: entry[name] for name in Batching._fields}), int(entry["steps"]))
+            for entry in state["delivered"]
+        ]
+    except UsageError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise UsageError("This is no loader state. Pass what Loader.state_dict() returned.") from None
+    if differing:
+        raise UsageError(_mismatch(differing[0], state, identity, path))
+    if stretches and stretches[-1].batching == batching:
+        return Position(epoch, tuple(stretches[:-1]), stretches[-1].steps)
+    return Position(epoch, tuple(stretches))
+
+
+def _mismatch(name: str, state: Mapping[str, Any], identity: Mapping[str, Any], path: object) -> str:
+    afresh = f"To go on from the start of that epoch instead, call set_epoch({state['epoch']})."
+    if name in ("seed", "shuffle"):
+        return f"The state was saved with {name}={state[name]!r}, not {identity[name]!r}. Pass the same. {afresh}"
+    if name == "weights":
+        return f"The state was saved with other weights or another balance. Pass the same. {afresh}"
+    what = "another dataset, or another version of it" if name == "dataset" else "another split, part or selection"
+    return (
+        f"{path}: the state is from {what}, so the samples that were left are unknown. To pin a version "
+        f"for a training run, open a copy made with `cp -al DATASET PINNED`, which takes no space. {afresh}"
+    )
