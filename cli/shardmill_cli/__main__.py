@@ -1,0 +1,3 @@
+from shardmill_cli.main import main
+
+main()

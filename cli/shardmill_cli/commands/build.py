@@ -1,0 +1,87 @@
+"""`preprocess KIND` and `slice WHAT`, made from what each kind declares."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import typer
+
+from shardmill.errors import counted, some
+from shardmill.kinds import all_kinds
+from shardmill.pipeline.options import BuildOptions
+from shardmill.pipeline.result import BuildResult
+from shardmill.settings import parameters, shown_bytes
+from shardmill_cli.flags import Argument, add_command, new_app
+from shardmill_cli.output import Output
+
+_OUT = Argument("out", "OUT", "The dataset to make or bring up to date.")
+_VERBS = {
+    "preprocess": ("Turn raw files into a dataset.", Argument("source", "SRC...", "Files or folders.", many=True)),
+    "slice": ("Cut long samples into training windows.", Argument("source", "DATASET", "The dataset to cut.")),
+}
+_MOST_REASONS = 10
+
+
+def register(app: typer.Typer) -> None:
+    for verb, (summary, source) in _VERBS.items():
+        group = new_app()
+        commands = [(name, one) for name, kind in all_kinds().items() for one in kind.commands if one.verb == verb]
+        for kind, command in commands:
+            add_command(
+                group,
+                f"{verb} {command.name}",
+                partial(_run, kind, command.function),
+                summary=command.summary,
+                example=command.example,
+                arguments=[source, _OUT],
+                flags={**parameters(command.settings), **parameters(BuildOptions)},
+            )
+        app.add_typer(group, name=verb, help=f"{summary}\n\n\b\nExample:\n  {commands[0][1].example}")
+
+
+def _run(kind: str, function: str, output: Output, options: dict[str, Any], source: Any, out: str) -> None:
+    build = getattr(import_module(f"shardmill.kinds.{kind}"), function)
+    result: BuildResult = build(source, out, progress=output.progress, **options)
+    for warning in result.warnings:
+        output.warn(warning)
+    for note in result.notes:
+        output.note(note_line(note))
+    failed = set(result.failed)
+    for line in skipped_lines(entry for entry in result.skipped if entry["key"] not in failed):
+        output.note(f"skipped {line}")
+    for line in skipped_lines((entry for entry in result.skipped if entry["key"] in failed), most=None):
+        output.warn(f"skipped {line}", must_act=True)
+    if result.gone:
+        verb = "would leave" if result.dry_run else "left"
+        output.warn(
+            f"{counted(len(result.gone), 'source')} gone, and {verb} {out}: {some(result.gone, 20)}.", must_act=True
+        )
+    output.result(asdict(result), [f"{out}: {_summary(result)}"])
+
+
+def note_line(note: Mapping[str, Any]) -> str:
+    return f"{note['message']}: {note['count']:,} (such as in {', '.join(note['examples'])})"
+
+
+def skipped_lines(skipped: Iterable[Mapping[str, str]], most: int | None = _MOST_REASONS) -> list[str]:
+    """Return a line for each reason, with a few of its keys."""
+    keys = defaultdict(list)
+    for entry in skipped:
+        keys[entry["reason"]].append(entry["key"])
+    lines = [f"{some(named)}: {reason}" for reason, named in keys.items()]
+    if most is not None and len(lines) > most:
+        rest = sum(map(len, list(keys.values())[most:]))
+        lines[most:] = [f"{rest:,} more, which `shardmill inspect --json` lists"]
+    return lines
+
+
+def _summary(result: BuildResult) -> str:
+    size = f"{counted(result.samples, 'sample')} in {counted(result.shards, 'shard')}, {shown_bytes(result.bytes)}"
+    if result.dry_run:
+        return f"dry run: about {size}; {result.shards_written:,} to write, {result.shards_reused:,} to reuse"
+    return (
+        f"{size}; {result.shards_written:,} written, {result.shards_reused:,} reused, {len(result.skipped):,} skipped"
+    )

@@ -1,0 +1,96 @@
+"""`--config FILE`: YAML with a section for each command."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from shardmill.errors import DataError, UsageError, suggestion
+from shardmill.inputs.text import read_text
+from shardmill.kinds import all_kinds
+
+MAX_CONFIG_BYTES = 1_000_000
+# Counted with aliases expanded.
+MAX_CONFIG_VALUES = 100_000
+_PLAIN_SECTIONS = ("preprocess", "slice", "split", "build-vocab", "inspect", "plot", "export", "demo", "task")
+
+
+def config_options(path: str, words: str, known: Sequence[str]) -> dict[str, Any]:
+    """Return the options for the command `words`. Those under `slice: rr:` or `slice rr:` win over `slice:`."""
+    sections = read_sections(path)
+    given = {**sections.get(words.split()[0], {}), **sections.get(words, {})}
+    names = {name.rstrip("_"): name for name in known}
+    for name in given:
+        if name not in names:
+            raise UsageError(f"{path}: `{words}` has no parameter {name}. {suggestion(name, list(names))}")
+    return {names[name]: value for name, value in given.items()}
+
+
+def read_sections(path: str) -> dict[str, dict[str, Any]]:
+    """Return each section's values, under the words of its command and with underscores in their names."""
+    commands = [f"{command.verb} {command.name}" for kind in all_kinds().values() for command in kind.commands]
+    titles = {_spelling(title): title for title in (*_PLAIN_SECTIONS, *commands)}
+    sections: dict[str, dict[str, Any]] = {}
+    pending = list(_mapping(_load(path), path, "the file").items())
+    for name, content in pending:
+        if name not in titles:
+            hint = suggestion(name, list(titles.values()))
+            raise UsageError(f"{path}: {name} is not a command, so it cannot be a section. {hint}")
+        section = sections.setdefault(titles[name], {})
+        for key, value in _mapping(content, path, f"the section {titles[name]}").items():
+            if f"{name}_{key}" in titles and (value is None or isinstance(value, dict)):
+                pending.append((f"{name}_{key}", value))
+            elif section.setdefault(key, value) != value:
+                raise UsageError(f"{path}: {key} is set twice for {titles[name]}. Keep one.")
+    return sections
+
+
+def _spelling(name: str) -> str:
+    return "_".join(name.lower().replace("-", " ").split())
+
+
+def _mapping(content: Any, path: str, what: str) -> dict[str, Any]:
+    if content is not None and not isinstance(content, dict):
+        raise UsageError(f"{path}: {what} must hold `name: value` lines, with a space after each colon.")
+    spelled = {_spelling(name): value for name, value in (content or {}).items()}
+    if len(spelled) < len(content or {}):
+        raise UsageError(f"{path}: {what} has one name in two spellings. Keep one.")
+    return spelled
+
+
+def _load(path: str) -> Any:
+    """Parse YAML with every value left as text: its own guesses turn `007` into 7, and `no` into false."""
+    budget = MAX_CONFIG_VALUES
+
+    def convert(node: yaml.Node) -> Any:
+        nonlocal budget
+        budget -= 1
+        if budget < 0:
+            raise UsageError(f"{path}: has over {MAX_CONFIG_VALUES:,} values, its aliases expanded. Simplify it.")
+        if isinstance(node, yaml.SequenceNode):
+            return [convert(item) for item in node.value]
+        if not isinstance(node, yaml.MappingNode):
+            return None if node.tag == "tag:yaml.org,2002:null" else node.value
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            name, converted = str(convert(key)), convert(value)
+            if key.tag == "tag:yaml.org,2002:merge":
+                for base in converted if isinstance(converted, list) else [converted]:
+                    merged = {**_mapping(base, path, "what `<<` merges"), **merged}
+            elif own.setdefault(name, converted) != converted:
+                raise UsageError(f"{path}: line {key.start_mark.line + 1} sets {name} a second time. Keep one.")
+        return {name: value for name, value in merged.items() if name not in map(_spelling, own)} | own
+
+    try:
+        root = yaml.compose(read_text(path, MAX_CONFIG_BYTES), yaml.SafeLoader)
+        return None if root is None else convert(root)
+    except DataError as error:
+        raise UsageError(*error.args) from None
+    except RecursionError:
+        raise UsageError(f"{path}: is nested too deeply, or an alias holds itself. Simplify it.") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or str(error).splitlines()[0]
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise UsageError(f"{path}: not valid YAML{where} ({cause}). Mend it; indent with spaces, not tabs.") from None

@@ -1,0 +1,112 @@
+"""Making a command's flags from its settings classes."""
+
+import inspect
+import logging
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+
+from shardmill.settings import REQUIRED, Parameter, flag
+from shardmill_cli.output import Output
+
+_METAVARS = {int: "N", float: "X", Path: "PATH"}
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    metavar: str
+    help: str
+    many: bool = False
+    default: str | None = None
+
+
+DATASET = Argument("dataset", "DATASET", "The dataset's folder.")
+
+
+def new_app(*, add_completion: bool = False) -> typer.Typer:
+    return typer.Typer(
+        add_completion=add_completion,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+
+
+def add_command(
+    app: typer.Typer,
+    words: str,
+    run: Callable[..., None],
+    *,
+    summary: str,
+    example: str,
+    arguments: Sequence[Argument],
+    flags: Mapping[str, Parameter],
+) -> None:
+    """Add a command that calls `run(output, options, **arguments)`.
+
+    `options` has what the config file and the flags gave, as text: the library converts and checks it.
+    """
+
+    def command(config: str | None, json: bool, quiet: bool, **given: Any) -> None:
+        positional = {argument.name: given.pop(argument.name) for argument in arguments}
+        options = {name: value for name, value in given.items() if value not in (None, [], ())}
+        if config is not None:
+            from shardmill_cli.config import config_options
+
+            options = {**config_options(config, words, list(flags)), **options}
+        with Output(as_json=json, quiet=quiet) as output, warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: output.warn(str(message))
+            if quiet:
+                logging.disable(logging.WARNING)
+            run(output, options, **positional)
+
+    common = [
+        _keyword(
+            "config", str | None, None, typer.Option(metavar="FILE", help="YAML with a section for each command.")
+        ),
+        _keyword("json", bool, False, typer.Option("--json", help="Print the result as one JSON document.")),
+        _keyword("quiet", bool, False, typer.Option("--quiet", "-q", help="Print nothing unless something is wrong.")),
+    ]
+    signature = [*map(_positional, arguments), *map(_flag, flags.values()), *common]
+    command.__signature__ = inspect.Signature(signature)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in signature}
+    # "\b" keeps the example from being wrapped.
+    app.command(words.split()[-1], help=f"{summary}\n\n\b\nExample:\n  {example}", short_help=summary)(command)
+
+
+def _keyword(name: str, annotation: Any, default: Any, info: Any) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[annotation, info]
+    )
+
+
+def _positional(argument: Argument) -> inspect.Parameter:
+    default = inspect.Parameter.empty if argument.default is None else argument.default
+    info = typer.Argument(metavar=argument.metavar, help=argument.help)
+    return _keyword(argument.name, list[str] if argument.many else str, default, info)
+
+
+def _flag(parameter: Parameter) -> inspect.Parameter:
+    """Flags default to None, so that one that was not given does not override the config file."""
+    name, rules, default = flag(parameter.name), parameter.option, parameter.default
+    if parameter.type is bool:
+        help_text = rules.help + (" [default: on]" if default else "")
+        return _keyword(parameter.name, bool | None, None, typer.Option(f"{name}/--no-{name[2:]}", help=help_text))
+    if default is REQUIRED:
+        help_text = f"{rules.help} [required]"
+    elif default in (None, ()):
+        help_text = rules.help
+    else:
+        help_text = f"{rules.help} [default: {','.join(map(str, default)) if isinstance(default, tuple) else default}]"
+    if get_origin(parameter.type) is Literal:
+        metavar = "|".join(map(str, get_args(parameter.type)))
+    else:
+        metavar = _METAVARS.get(parameter.type, "TEXT")
+    info = typer.Option(name, metavar=rules.metavar or metavar, help=help_text)
+    return _keyword(parameter.name, list[str] | None if rules.repeated else str | None, None, info)

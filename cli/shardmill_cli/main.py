@@ -1,0 +1,69 @@
+"""The application, and the one place that turns errors into messages and exit codes."""
+
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+import shardmill
+from shardmill.errors import DatasetBusyError, ShardmillError, UsageError
+from shardmill_cli.commands import build, demo, inspect, plot, split
+from shardmill_cli.flags import new_app
+from shardmill_cli.output import say
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"shardmill {shardmill.__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Turn raw research data into HDF5 shards, and serve them to PyTorch.
+
+    Example: shardmill demo
+    """
+
+
+def make_app() -> typer.Typer:
+    app = new_app(add_completion=True)
+    app.callback()(_options)
+    for command in (build, split, inspect, plot, demo):
+        command.register(app)
+    return app
+
+
+def main() -> None:
+    # An exit, unlike the default, lets the clean-up run.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            make_app()(prog_name="shardmill")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # Python would fail again on its last flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except ShardmillError as error:
+        _fail(75 if isinstance(error, DatasetBusyError) else 2 if isinstance(error, UsageError) else 1, *error.args)
+    except OSError as error:
+        _fail(1, f"{error.filename}: {error.strerror}. Check the path and its disk." if error.filename else error)
+    except MemoryError:
+        _fail(1, "Out of memory. Try fewer --jobs, or a smaller --shard-size.")
+
+
+def _fail(status: int, first_line: object, *more_lines: object) -> NoReturn:
+    say(f"error: {first_line}", *map(str, more_lines))
+    sys.exit(status)

@@ -1,0 +1,157 @@
+"""The parameters of the ECG commands."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Literal
+
+from shardmill.errors import UsageError
+from shardmill.kinds import Command, Kind
+from shardmill.settings import Settings, option
+
+MAX_RATE_HZ = 100_000
+
+
+def samples_in(seconds: float | str, rate_hz: float) -> int:
+    """Return int(seconds * rate) exactly: in floats, 0.29 * 100 would give 28."""
+    return int(Fraction(str(seconds)) * Fraction(str(rate_hz)))
+
+
+def length_in_samples(length: str, rate_hz: float) -> int:
+    return samples_in(length[:-1], rate_hz) if length.endswith("s") else int(length)
+
+
+def _length(value: Any) -> str:
+    match = re.fullmatch(r"(\d{1,9})|(\d{1,9}(?:\.\d{1,9})?) ?s", str(value).strip().lower())
+    if not match:
+        raise ValueError("a number of samples such as 6000, or of seconds such as 30s")
+    return str(int(match[1])) if match[1] else f"{match[2]}s"
+
+
+def _pattern(value: Any) -> str:
+    try:
+        return re.compile(str(value)).pattern
+    except re.error as error:
+        raise ValueError(f"a regular expression ({error})") from None
+
+
+def _suffix(value: Any) -> str:
+    if not re.fullmatch(r"\.?\w+", str(value)):
+        raise ValueError("a file suffix such as atr")
+    return str(value).lstrip(".").lower()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordSettings(Settings):
+    baseline: bool = option(False, "Subtract the baseline, found by two running medians.")
+    baseline_windows: tuple[float, float] = option(
+        (0.2, 0.6), "Seconds that the two medians span.", above=0, maximum=10, metavar="S,S"
+    )
+    band_pass: bool = option(True, "Apply the zero-phase FIR band-pass.")
+    filter_band: tuple[float, float] = option((0.5, 45.0), "Edges of the band in Hz.", above=0, metavar="LOW,HIGH")
+    resample: float | None = option(
+        None, "Bring every record, with its annotations, to this rate.", minimum=1, maximum=MAX_RATE_HZ, metavar="HZ"
+    )
+    leads: tuple[str, ...] | None = option(
+        None, "Leads to keep, by name or by number from 0. Default: those in mV.", metavar="I,II"
+    )
+    subject_pattern: str | None = option(
+        None,
+        "Finds the subject in a record's name: its first group, or the whole match. "
+        "Default: the 8 of data_8_2; any other record is its own subject.",
+        parse=_pattern,
+        metavar="REGEX",
+    )
+    annotator: str = option("atr", "Suffix of the annotation files.", parse=_suffix, metavar="SUFFIX")
+    beat_annotator: str = option(
+        "qrs",
+        "Suffix of the files to take beats from where the annotations have none.",
+        parse=_suffix,
+        metavar="SUFFIX",
+    )
+
+    def check(self) -> None:
+        if self.filter_band[0] >= self.filter_band[1]:
+            raise UsageError("--filter-band must give its lower edge first, as in 0.5,45.")
+        if self.leads is not None and (not all(self.leads) or not self.leads or len({*self.leads}) < len(self.leads)):
+            raise UsageError("--leads must name each lead once, as in I,II or 0,1.")
+
+
+_PLAIN_HELP = "which are placed from the true labels. Evaluate on this."
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowSettings(Settings):
+    input_len: str = option(
+        "30s", "Length of a window, in samples (6000) or seconds (30s).", parse=_length, metavar="LENGTH"
+    )
+    overlap_len: str | None = option(
+        None, "Overlap of regular windows. Default: half a window.", parse=_length, metavar="LENGTH"
+    )
+    critical_overlap_len: str | None = option(
+        None,
+        "Least overlap of the windows around an AF boundary. Default: 5/6 of a window.",
+        parse=_length,
+        metavar="LENGTH",
+    )
+    stretch_compress: float = option(
+        5.0, "Most that a window is stretched or compressed, in percent.", minimum=0, maximum=50
+    )
+    stretch_compress_prob: float = option(0.3, "Share of windows that are.", minimum=0, maximum=1)
+    rpeaks_dist2border: float = option(0.5, "Seconds at each end without labelled R peaks.", minimum=0, maximum=3600)
+    qrs_mask_bias: float = option(0.075, "Seconds of QRS mask to each side of an R peak.", above=0, maximum=10)
+    plain: bool = option(False, f"No stretching and no critical windows, {_PLAIN_HELP}")
+    seed: int = option(0, "Seed of the critical windows and the stretching.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RrSettings(Settings):
+    input_len: int = option(30, "RR intervals in a sequence.", minimum=1)
+    overlap_len: int | None = option(None, "Overlap of regular sequences. Default: half a sequence.", minimum=0)
+    critical_overlap_len: int | None = option(
+        None, "Least overlap of the sequences around an AF boundary. Default: 5/6 of a sequence.", minimum=0
+    )
+    plain: bool = option(False, f"No critical sequences, {_PLAIN_HELP}")
+    seed: int = option(0, "Seed of the critical sequences.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaperSettings(Settings):
+    start: float = option(0.0, "Second to start at.", minimum=0)
+    seconds: float = option(30.0, "Seconds to draw.", above=0, maximum=600)
+    ticks_granularity: Literal[0, 1, 2] = option(
+        2, "Grid: none, each 0.2 s and 500 μV, or also each 0.04 s and 100 μV."
+    )
+    strip_seconds: float = option(10.0, "Seconds in each strip.", minimum=1, maximum=60)
+    inches_per_second: float = option(1.6, "Width of a second.", minimum=0.2, maximum=10)
+
+
+KIND = Kind(
+    commands=(
+        Command(
+            verb="preprocess",
+            name="ecg",
+            function="preprocess",
+            settings=RecordSettings,
+            summary="Filter WFDB records, and store them with their R peaks and AF episodes.",
+            example="shardmill preprocess ecg cpsc2021/ records --baseline",
+        ),
+        Command(
+            verb="slice",
+            name="ecg",
+            function="slice_windows",
+            settings=WindowSettings,
+            summary="Cut ECG records into windows with QRS and AF masks.",
+            example="shardmill slice ecg records windows --input-len 10s",
+        ),
+        Command(
+            verb="slice",
+            name="rr",
+            function="slice_rr",
+            settings=RrSettings,
+            summary="Cut ECG records into sequences of RR intervals.",
+            example="shardmill slice rr records rr --plain",
+        ),
+    ),
+    plot_settings=PaperSettings,
+)

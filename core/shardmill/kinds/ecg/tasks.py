@@ -1,0 +1,107 @@
+"""The ECG tasks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from shardmill.errors import DataError, UsageError, some
+from shardmill.kinds.ecg.annotations import UNKNOWN
+from shardmill.kinds.ecg.steps import Finish, Flip, Label, Normalize, SmoothLabel, Weight
+from shardmill.loading.task import Step, Task
+from shardmill.settings import option
+from shardmill.store.dataset import Dataset, require_fields, view_of
+
+
+@dataclass(eq=False, kw_only=True)
+class _EcgTask(Task):
+    dtype: torch.dtype = torch.float32
+
+    def _finish(self, mask: str) -> Finish:
+        dtype = getattr(torch, self.dtype, self.dtype) if isinstance(self.dtype, str) else self.dtype
+        return Finish(dtype, () if mask in self.keep else (mask,))
+
+    def _with_labels(self, dataset: Dataset, inputs: str, mask: str, labelled: NDArray[np.bool_]) -> list[str]:
+        """Read the mask if all samples have labels, and not if none has. A mask of zeros is no label."""
+        if labelled.any() and not labelled.all():
+            records = dict.fromkeys(dataset.select(~labelled).column("parent"))
+            raise DataError(
+                f"{dataset.path}: {some(records)} came without annotations, unlike the other records. "
+                "Leave them out with dataset.select(dataset.column('diagnosis') >= 0)."
+            )
+        return [inputs, mask] if labelled.all() else [inputs]
+
+
+@dataclass(eq=False, kw_only=True)
+class _WindowTask(_EcgTask):
+    reduction: int = option(8, "Samples that one label stands for; 1 gives U-Net labels.", minimum=1)
+    flip: float = option(0.2, "Chance of turning a window upside down.", minimum=0, maximum=1)
+    random_normalize: bool = option(True, "Normalise each lead, in training to a drawn mean and std.")
+    random_normalize_mean: tuple[float, float] = option((-0.05, 0.1), "Range of that mean.")
+    random_normalize_std: tuple[float, float] = option((0.08, 0.32), "Range of that std.", minimum=0)
+    label_smoothing: float = option(0.1, "How far training labels move towards 0.5.", minimum=0, maximum=0.99)
+
+    def _steps_around(self, mask: str, *weighting: Step) -> list[Step]:
+        normalizing = (
+            [Normalize(self.random_normalize_mean, self.random_normalize_std)] if self.random_normalize else []
+        )
+        labelling: list[Step] = [Label(mask, self.reduction), *weighting, SmoothLabel(self.label_smoothing)]
+        return [Flip(self.flip), *normalizing, *labelling, self._finish(mask)]
+
+    def _check_windows(self, dataset: Dataset) -> None:
+        require_fields(dataset, "ecg", ["qrs_mask"], "slice ecg")
+        length = dataset.fields["qrs_mask"].shape[0] or 0
+        if self.reduction > length:
+            raise UsageError(f"reduction ({self.reduction}) must be at most a window's {length:,} samples.")
+
+
+@dataclass(eq=False, kw_only=True)
+class _WeightedTask(_EcgTask):
+    fg_weight: float = option(2.0, "Weight of AF, where the rest has 1.", minimum=0)
+    boundary_weight: float = option(5.0, "Height of the bell at each change of label.", minimum=0)
+
+
+@dataclass(eq=False, kw_only=True)
+class QrsDetection(_WindowTask):
+    """Windows to `signal` (batch, leads, L) and `label` (batch, L // reduction, 1), 1 around each R peak."""
+
+    def _default_steps(self) -> list[Step]:
+        return self._steps_around("qrs_mask")
+
+    def _fields(self, dataset: Dataset) -> Sequence[str]:
+        self._check_windows(dataset)
+        # Beats may come from a file of their own, without any rhythm annotation.
+        parents = view_of(dataset).categories("parent")[1]
+        has_beats = np.bincount(parents, view_of(dataset).shapes("rpeaks")[:, 0])[parents] > 0
+        labelled = (dataset.column("diagnosis") != UNKNOWN) | has_beats
+        return self._with_labels(dataset, "signal", "qrs_mask", labelled)
+
+
+@dataclass(eq=False, kw_only=True)
+class AfDetection(_WindowTask, _WeightedTask):
+    """Windows to `signal` (batch, leads, L), and `label` and `weight` (batch, L // reduction, 1)."""
+
+    sigma: float | None = option(None, "Width of the bell, in labels. Default: 0.8 s.", above=0)
+
+    def _default_steps(self) -> list[Step]:
+        return self._steps_around("af_mask", Weight(self.fg_weight, self.boundary_weight, self.sigma, self.reduction))
+
+    def _fields(self, dataset: Dataset) -> Sequence[str]:
+        self._check_windows(dataset)
+        return self._with_labels(dataset, "signal", "af_mask", dataset.column("diagnosis") != UNKNOWN)
+
+
+@dataclass(eq=False, kw_only=True)
+class RrClassification(_WeightedTask):
+    """RR sequences to `rr` (in seconds), `label` and `weight`, each (batch, L, 1). Nothing is augmented."""
+
+    sigma: float = option(2.0, "Width of the bell, in beats.", above=0)
+
+    def _default_steps(self) -> list[Step]:
+        return [Label("af_mask", 1), Weight(self.fg_weight, self.boundary_weight, self.sigma), self._finish("af_mask")]
+
+    def _fields(self, dataset: Dataset) -> Sequence[str]:
+        require_fields(dataset, "ecg", ["rr"], "slice rr")
+        return self._with_labels(dataset, "rr", "af_mask", dataset.column("diagnosis") != UNKNOWN)

@@ -1,0 +1,16 @@
+"""Shared set-up. It must import with only pytest and NumPy, for the CUDA tests' sake."""
+
+from importlib.util import find_spec
+
+if find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=50,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
