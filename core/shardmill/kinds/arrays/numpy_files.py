@@ -1,0 +1,68 @@
+""".npy and .npz files, read piece by piece and never unpickled."""
+
+import math
+import os
+import warnings
+import zipfile
+from contextlib import ExitStack
+from functools import cache
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.errors import DataError
+from shardmill.kinds.arrays.stored import Contents, Refused, Stored
+
+NPY_FIELD = "data"
+
+
+def npy_contents(path: str, stack: ExitStack) -> Contents:
+    file = stack.enter_context(open(path, "rb"))  # noqa: SIM115
+    return {NPY_FIELD: _stored(path, file, os.fstat(file.fileno()).st_size, may_map=True)}
+
+
+def npz_contents(path: str, stack: ExitStack) -> Contents:
+    archive = stack.enter_context(zipfile.ZipFile(path))
+    contents: Contents = {}
+    for member in archive.infolist():
+        if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/"):
+            file = stack.enter_context(archive.open(member))
+            name = member.filename.removesuffix(".npy").replace("/", ".")
+            if name in contents:
+                raise DataError(f"{path}: two arrays are named {name!r}. Save it again with one.")
+            contents[name] = _stored(path, file, member.file_size, may_map=False)
+    return contents
+
+
+def _stored(path: str, file: IO[bytes], size: int, *, may_map: bool) -> Stored | Refused:
+    version = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    with warnings.catch_warnings():
+        # NumPy warns that a header from Python 2 is slow to parse.
+        warnings.simplefilter("ignore", UserWarning)
+        shape, by_columns, dtype = read_header(file)
+    if version >= (3, 0) and dtype.names:
+        # This version differs from 2.0 only in that the names are UTF-8, not Latin-1.
+        dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
+    if dtype.hasobject:
+        return Refused("is an object array, and loading one could run code. Save arrays of numbers or texts")
+    promised, found = math.prod(shape) * dtype.itemsize, size - file.tell()
+    if promised > found or min(shape, default=0) < 0:
+        raise DataError(f"{path}: {found:,} bytes of values, but its header promises {promised:,}. Copy it again.")
+
+    def following(shape: tuple[int, ...]) -> NDArray[Any]:
+        return np.ndarray(shape, dtype, file.read(math.prod(shape) * dtype.itemsize))
+
+    @cache
+    def transposed() -> NDArray[Any]:
+        if may_map and promised:
+            return np.memmap(path, dtype, "r", file.tell(), shape, "F")
+        return following(shape[::-1]).T
+
+    def read(rows: Any) -> NDArray[Any]:
+        if by_columns:
+            return np.array(transposed()[rows], order="C")
+        return following(shape if rows is ... else (rows.stop - rows.start, *shape[1:]))
+
+    return Stored(shape, dtype, read)

@@ -1,0 +1,58 @@
+"""The parameters of `preprocess arrays`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardmill.errors import UsageError
+from shardmill.kinds import Command, Kind
+from shardmill.settings import Settings, flag, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArraySettings(Settings):
+    rows: bool = option(False, "Make a sample of each row (the first axis), not of each file.")
+    fields: tuple[str, ...] | None = option(
+        None, "The arrays to keep; NEW=OLD renames one. Default: all.", metavar="X,LABEL=Y"
+    )
+    squeeze: bool = option(True, "In .mat files, read a 1x1 matrix as a number.")
+    table: Path | None = option(
+        None, "A CSV or TSV file with a column `key`. Its other columns become fields.", metavar="FILE"
+    )
+    classes: tuple[str, ...] = option(
+        (), "Columns of the table to store as class numbers, with their names.", metavar="COLUMNS"
+    )
+    text: tuple[str, ...] = option(
+        (), "Columns of the table to keep as text, even if they look like numbers.", metavar="COLUMNS"
+    )
+
+    def check(self) -> None:
+        for name in ("classes", "text"):
+            if getattr(self, name) and self.table is None:
+                raise UsageError(f"{flag(name)} names columns of a table. Give one with --table.")
+        chosen = self.chosen_arrays()
+        if chosen is not None and (
+            not chosen or len(chosen) < len(self.fields or ()) or not all([*chosen, *chosen.values()])
+        ):
+            raise UsageError("--fields must name each field once, as in x,y or image=x,label=y.")
+
+    def chosen_arrays(self) -> dict[str, str] | None:
+        """Return field -> the array's name in the files, or None for all."""
+        if self.fields is None:
+            return None
+        # A path inside an HDF5 file may be typed with slashes, which a field's name cannot have.
+        entries = [[side.strip().strip("/").replace("/", ".") for side in one.split("=", 1)] for one in self.fields]
+        return {sides[0]: sides[-1] for sides in entries}
+
+
+KIND = Kind(
+    commands=(
+        Command(
+            verb="preprocess",
+            name="arrays",
+            function="preprocess",
+            settings=ArraySettings,
+            summary="Store .npy, .npz, .mat and HDF5 files as they are: a sample for each file, or for each row.",
+            example="shardmill preprocess arrays trials/ dataset --table labels.csv",
+        ),
+    ),
+)

@@ -1,0 +1,130 @@
+"""`--table`: labels and groups, joined to the samples by key."""
+
+import math
+import posixpath
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shardmill.errors import DataError, UsageError, counted, some, suggestion
+from shardmill.inputs.tables import column_name, read_table
+from shardmill.kinds.arrays.cells import is_missing, is_number, typed_column
+from shardmill.kinds.arrays.settings import ArraySettings
+
+_KEY_COLUMNS = ("key", "file", "filename", "file_name", "path")
+WHOLE_FILE = ""
+
+
+@dataclass
+class Labels:
+    """`by_file[file's key][row's number as text, or WHOLE_FILE]` has a value for each of `columns`."""
+
+    columns: list[str] = field(default_factory=list)
+    classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    by_file: dict[str, dict[str, tuple[Any, ...]]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_labels(path: Path, file_keys: Sequence[str], settings: ArraySettings) -> Labels:
+    table = read_table(
+        path, is_first_row=lambda names: any(name in names for name in _KEY_COLUMNS), expected="column named key"
+    )
+    lines = [line for line, _ in table.rows]
+    cells = {name: [row[place] for _, row in table.rows] for place, name in enumerate(table.columns) if name}
+    keys = cells.pop(next(name for name in _KEY_COLUMNS if name in cells))
+    if not cells or not keys:
+        raise DataError(f"{path}: has no {'column besides the key' if keys else 'rows'}. Add the labels.")
+    for name in cells:
+        if name in ("index", "is_repeat") or "/" in name or not name.isprintable():
+            raise DataError(f"{path}: {name!r} cannot name a field. Rename that column.")
+    as_classes, as_text = ([column_name(name) for name in names] for names in (settings.classes, settings.text))
+    for name in [*as_classes, *as_text]:
+        if name not in cells:
+            raise UsageError(f"{path}: has no column {name!r}. {suggestion(name, list(cells))}")
+
+    labels = Labels(columns=sorted(cells))
+    columns: list[Sequence[Any]] = []
+    for name in labels.columns:
+        if name in as_classes:
+            labels.classes[name] = _class_names(cells[name])
+            numbers = {label: number for number, label in enumerate(labels.classes[name])}
+            columns.append([numbers.get(cell, -1) for cell in cells[name]])
+        elif name in as_text:
+            columns.append(cells[name])
+        else:
+            columns.append(typed_column(path, name, cells[name], lines))
+            labels.warnings += _surprises(path, name, columns[-1], lines)
+
+    files = _Files(path, file_keys, settings.rows)
+    first_lines: dict[tuple[str, str], int] = {}
+    unknown = []
+    for line, key, values in zip(lines, keys, zip(*columns, strict=True), strict=True):
+        if (found := files.find(key, line)) is None:
+            unknown.append(key or f"line {line}")
+        elif labels.by_file.setdefault(found[0], {}).setdefault(found[1], values) != values:
+            raise DataError(f"{path}: lines {first_lines[found]} and {line} differ, but both are for {key}. Keep one.")
+        else:
+            first_lines.setdefault(found, line)
+    if not labels.by_file:
+        example = f"{file_keys[0]}/0" if settings.rows else file_keys[0]
+        raise DataError(f"{path}: none of its keys ({some(unknown, 3)}) names a sample. Write them like {example}.")
+    if unknown:
+        labels.warnings.append(f"{path}: no file was found for {counted(len(unknown), 'row')}: {some(unknown)}.")
+    return labels
+
+
+def _class_names(cells: Sequence[str]) -> tuple[str, ...]:
+    names = sorted(set(cells) - {""})
+    return tuple(sorted(names, key=float) if all(map(is_number, names)) else names)
+
+
+def _surprises(path: Path, name: str, values: Sequence[Any], lines: Sequence[int]) -> list[str]:
+    """Tell of a few cells that change a column's type."""
+    if isinstance(values[0], float) and (gaps := [at for at, value in enumerate(values) if math.isnan(value)]):
+        return [f"{path}: {name} is stored as NaN where it has no value: line {some(lines[at] for at in gaps)}."]
+    if isinstance(values[0], str):
+        given = [at for at, cell in enumerate(values) if not is_missing(cell)]
+        odd = [at for at in given if not is_number(values[at]) and not values[at].isdigit()]
+        if 0 < 2 * len(odd) < len(given):
+            return [f"{path}: {name} is stored as text, because line {lines[odd[0]]} has {values[odd[0]]!r}."]
+    return []
+
+
+class _Files:
+    """Finds the file that a cell names. The cell may leave out its suffix and its folders, if only one fits."""
+
+    def __init__(self, path: Path, file_keys: Sequence[str], rows: bool) -> None:
+        self._path, self._rows = path, rows
+        self._only = file_keys[0] if len(file_keys) == 1 else None
+        self._exact = {_spelling(key): key for key in file_keys}
+        self._shortened: dict[str, set[str]] = defaultdict(set)
+        for spelled, key in self._exact.items():
+            for form in (spelled, posixpath.basename(spelled)):
+                self._shortened[form.lower()].add(key)
+                self._shortened[posixpath.splitext(form)[0].lower()].add(key)
+
+    def find(self, cell: str, line: int) -> tuple[str, str] | None:
+        name = _spelling(cell)
+        head, _, row = name.rpartition("/")
+        if name not in self._exact and self._rows and row.isascii() and row.isdigit():
+            file = self._file(head, line) if head else self._only
+            if file is not None:
+                return file, row.lstrip("0") or "0"
+        file = self._file(name, line)
+        return None if file is None else (file, WHOLE_FILE)
+
+    def _file(self, name: str, line: int) -> str | None:
+        if name in self._exact:
+            return self._exact[name]
+        fitting = sorted(self._shortened.get(name.lower(), ()))
+        if len(fitting) > 1:
+            raise DataError(f"{self._path}: line {line}: {name} may be any of {some(fitting)}. Write the whole key.")
+        return fitting[0] if fitting else None
+
+
+def _spelling(key: str) -> str:
+    """Windows writes backslashes, and macOS takes accents apart."""
+    return unicodedata.normalize("NFC", key).replace("\\", "/").removeprefix("./")
