@@ -32,6 +32,13 @@ def files_under(source: PathLike) -> list[tuple[str, str]]:
     return sorted(_walk(root, "", ()))
 
 
+def folders_in(folder: PathLike) -> list[str]:
+    """Return the sorted names of the folders that `files_under` would enter, empty ones too."""
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if entry.name[0] != "." and entry.name != "__MACOSX"]
+    return sorted(entry.name for entry in entries if entry.is_dir() and not _is_dataset(entry.path))
+
+
 def _walk(folder: str, prefix: str, above: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, str]]:
     try:
         status = os.stat(folder)

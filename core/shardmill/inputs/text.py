@@ -39,7 +39,11 @@ def read_text(path: PathLike, max_bytes: int = MAX_TEXT_BYTES) -> str:
     It must be UTF-8, or UTF-16 or UTF-32 with a byte-order mark: other encodings cannot be told
     apart, and a wrong guess would garble keys and words.
     """
-    content = read_bytes(path, max_bytes)
+    return text_of(read_bytes(path, max_bytes), path)
+
+
+def text_of(content: bytes, path: PathLike) -> str:
+    """Decode as `read_text` does what was read in another way, such as from an archive."""
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
     try:
         text = content.decode(encoding)
