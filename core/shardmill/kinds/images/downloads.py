@@ -1,0 +1,47 @@
+"""Telling what a failed download has left under a data file's name."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from io import BufferedIOBase
+
+from shardmill.errors import DataError
+
+HEAD_BYTES = 200
+_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|\?xml|!--)", re.IGNORECASE)
+
+
+def check_not_a_stand_in(head: bytes, file: str) -> None:
+    """Raise DataError if a file that starts with `head` is empty, a web page or a Git LFS pointer."""
+    if not head:
+        raise DataError(f"{file}: is empty. Download or copy it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise DataError(f"{file}: is a Git LFS pointer, not the data. Fetch the data with `git lfs pull`.")
+    if _PAGE.match(head):
+        raise DataError(f"{file}: is an HTML page, which a server sent in place of the data. Download it again.")
+
+
+def cut_short(file: str, detail: str) -> DataError:
+    return DataError(f"{file}: is cut short ({detail}). Download or copy it again.")
+
+
+@contextmanager
+def opened(file: str, *, unzip: bool = False) -> Iterator[BufferedIOBase]:
+    """Open a data file, and turn the errors of reading it into DataError.
+
+    With `unzip`, gzip is told by its first bytes, since browsers unpack a file and leave its name.
+    """
+    try:
+        with ExitStack() as stack:
+            stream = stack.enter_context(open(file, "rb"))
+            head = stream.peek(HEAD_BYTES)[:HEAD_BYTES]
+            check_not_a_stand_in(head, file)
+            yield stack.enter_context(gzip.open(stream)) if unzip and head.startswith(b"\x1f\x8b") else stream
+    except EOFError:
+        raise cut_short(file, "its compressed data ends early") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise DataError(f"{file}: its compressed data is damaged ({error}). Download or copy it again.") from None
+    except OSError as error:
+        raise DataError(f"{file}: cannot be read ({error.strerror}). Restore it, or check its permissions.") from None

@@ -1,0 +1,64 @@
+"""The parameters of the image commands."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from shardmill.errors import UsageError
+from shardmill.kinds import Command, Kind
+from shardmill.settings import Settings, convert, option
+
+MAX_PIXELS = 100_000_000
+MAX_CLASSES = 1_000_000
+MAX_BATCH_FILE_BYTES = 2_000_000_000
+
+Color = Literal["rgb", "grey"]
+
+
+def _color(value: Any) -> Any:
+    return convert(str(value).lower().replace("gray", "grey"), Color)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageSettings(Settings):
+    size: int | None = option(
+        None, "Bring the shorter side to this many pixels, and cut out the central square.", minimum=1, maximum=10_000
+    )
+    color: Color | None = option(None, "Three channels or one. Default: rgb, but grey for idx files.", parse=_color)
+    exif_orientation: bool = option(False, "Turn photographs upright, as their EXIF tag says.")
+    classes: tuple[str, ...] | None = option(
+        None, "The class names, in the order of their labels. Default: the source's.", metavar="A,B"
+    )
+    classes_file: Path | None = option(None, "A text file with those names, one a line.", metavar="FILE")
+    labels: Literal["fine", "coarse"] = option("fine", "Which labels of CIFAR-100 become the field label.")
+    batch_order: tuple[int, ...] | None = option(
+        None, "The order of CIFAR-10's training batches, to match an old run. Default: numeric.", metavar="3,1,2"
+    )
+    transpose: bool | None = option(None, "Swap the rows and columns of idx images. Default: if named emnist-*.")
+
+    def check(self) -> None:
+        if self.classes is not None and self.classes_file is not None:
+            raise UsageError("--classes and --classes-file each give the class names. Give only one of them.")
+        names = self.classes
+        if names is not None and not (names and all(names) and len({*names}) == len(names)):
+            raise UsageError("--classes must name each class once, as in cat,dog.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridSettings(Settings):
+    images: int = option(40, "Images in the grid.", minimum=1, maximum=400)
+
+
+KIND = Kind(
+    commands=(
+        Command(
+            verb="preprocess",
+            name="images",
+            function="preprocess",
+            settings=ImageSettings,
+            summary="Store CIFAR batches, MNIST's idx files or class folders as labelled uint8 images.",
+            example="shardmill preprocess images cifar-10-python.tar.gz cifar",
+        ),
+    ),
+    plot_settings=GridSettings,
+)
