@@ -71,7 +71,8 @@ class Feed:
         is_repeat = np.zeros(len(slots), bool)
         for (start, stop), (_, fresh) in zip(pairwise(bounds), batches, strict=True):
             is_repeat[start + fresh : stop] = True
-        request = Request(epoch.items(slots), Draws(partial(self._sample_seeds, epoch, slots)), self.augment)
+        draws = Draws(partial(self._sample_seeds, epoch, slots))
+        request = Request(epoch.items(slots), draws, self.augment, self.transfer.gathers_on_device)
         planned = {**self.chain.reading.plan(request), "index": request.items.copy(), "is_repeat": is_repeat}
         host = {name: value for name, value in planned.items() if isinstance(value, np.ndarray)}
         return request, host, self.transfer.prepare(planned, bounds)

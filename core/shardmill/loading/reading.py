@@ -14,11 +14,15 @@ from shardmill.store.dataset import Dataset, view_of
 
 @dataclass(frozen=True)
 class Request:
-    """The items of one batch, and the random draws that go with them."""
+    """The items of one batch, and the random draws that go with them.
+
+    Unless `gathers_on_device`, what is planned has to cross to the device, so padding is best added there.
+    """
 
     items: NDArray[np.int64]
     draws: Draws
     augment: bool
+    gathers_on_device: bool = True
 
 
 class Reading:

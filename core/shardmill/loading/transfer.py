@@ -108,6 +108,10 @@ class Transfer:
         return tensor if self.device.type == "cpu" else tensor.to(self.device, non_blocking=self._stream is not None)
 
     @property
+    def gathers_on_device(self) -> bool:
+        return self._resident or self.device.type == "cpu"
+
+    @property
     def may_join_batches(self) -> bool:
         """Slices of one tensor share autograd's version counter, which only NumPy's slices avoid."""
         return not self._resident

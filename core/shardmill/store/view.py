@@ -63,7 +63,7 @@ def _largest_sample_bytes(manifest: Manifest) -> int:
         if field.varies:
             places = [shard["fields"][name] for shard in manifest.shards]
             shape = np.array([place.get("largest", place["shape"]) for place in places], np.int64).max(axis=0)
-            largest = max(largest, array_bytes(field.dtype, shape.tolist()))
+            largest = max(largest, array_bytes(field.dtype, shape.clip(min=1).tolist()))
     if not 0 <= largest < 2**46:
         raise ValueError("a sample of impossible size")
     return largest
