@@ -11,6 +11,7 @@ from shardmill.lazy import lazy_exports
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from shardmill.kinds.captions.counting import build_vocab
     from shardmill.loading.loader import Loader
     from shardmill.loading.task import StepContext, Task
     from shardmill.pipeline.result import BuildResult
@@ -23,6 +24,7 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {
+            "kinds.captions.counting": ["build_vocab"],
             "loading.loader": ["Loader"],
             "loading.task": ["StepContext", "Task"],
             "pipeline.result": ["BuildResult"],
@@ -45,6 +47,7 @@ __all__ = [
     "StepContext",
     "Task",
     "UsageError",
+    "build_vocab",
     "inspect",
     "open",
     "plot",

@@ -1,0 +1,111 @@
+"""Annotation files, and the files of verb ids that go with them."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from shardmill.errors import DataError
+from shardmill.inputs.text import read_json
+from shardmill.kinds.captions.tokens import MAX_SENTENCE_LETTERS
+
+MAX_SECONDS = 1e9
+_LAYOUT = '{name: {"timestamps": [[start, end], ...], "sentences": [...]}}'
+
+
+class Video(NamedTuple):
+    """A video's entry. One with an `error` has no clips."""
+
+    name: str
+    subset: str
+    timestamps: list[list[float]]
+    sentences: list[str]
+    error: str | None = None
+
+
+def videos_in(document: Any, path: Path) -> Iterator[Video]:
+    """Yield the videos of an annotation file, in its order. The file's name is their subset, unless they name one."""
+    if isinstance(document, dict) and isinstance(document.get("database"), dict):
+        document = document["database"]
+    entries = list(document.values()) if isinstance(document, dict) else []
+    if entries and all(isinstance(entry, str) for entry in entries):
+        raise DataError(f"{path}: holds a paragraph for each video, which serves for scoring. Give {_LAYOUT}.")
+    if not any(isinstance(entry, dict) and entry.keys() & {"sentences", "annotations"} for entry in entries):
+        raise DataError(f"{path}: holds no video with sentences. An annotation file has the layout {_LAYOUT}.")
+    stem = path.stem
+    for name, entry in document.items():
+        subset = entry.get("subset") if isinstance(entry, dict) else None
+        subset = subset if isinstance(subset, str) and subset else stem
+        try:
+            if not name:
+                raise ValueError("has no name")
+            yield Video(name, subset, *_clips(entry))
+        except ValueError as cause:
+            yield Video(name, subset, [], [], f"{path}: the video {name!r} {cause}. Mend or remove its entry.")
+
+
+def _clips(entry: Any) -> tuple[list[list[float]], list[str]]:
+    if not isinstance(entry, dict):
+        raise ValueError("is not an object with timestamps and sentences")
+    if "annotations" in entry:
+        clips = entry["annotations"] or []
+        if not isinstance(clips, list) or not all(isinstance(clip, dict) for clip in clips):
+            raise ValueError("has annotations that are not a list of objects with segment and sentence")
+        timestamps, sentences = [clip.get("segment") for clip in clips], [clip.get("sentence") for clip in clips]
+    else:
+        timestamps, sentences = entry.get("timestamps") or [], entry.get("sentences") or []
+    if not isinstance(timestamps, list) or not isinstance(sentences, list):
+        raise ValueError("has timestamps or sentences that are not a list")
+    if len(timestamps) != len(sentences):
+        raise ValueError(f"has unequal counts of timestamps ({len(timestamps)}) and sentences ({len(sentences)})")
+    times, texts = [], []
+    for clip, (timestamp, sentence) in enumerate(zip(timestamps, sentences, strict=True)):
+        if not isinstance(timestamp, list) or len(timestamp) != 2 or not all(map(_is_seconds, timestamp)):
+            raise ValueError(f"has the timestamp {str(timestamp)[:60]} in clip {clip}, not two numbers of seconds")
+        if not isinstance(sentence, str):
+            raise ValueError(f"has no text as the sentence of clip {clip}")
+        if len(sentence) > MAX_SENTENCE_LETTERS:
+            raise ValueError(f"has a sentence of over {MAX_SENTENCE_LETTERS:,} letters in clip {clip}")
+        times.append(timestamp)
+        texts.append(sentence)
+    return times, texts
+
+
+def _is_seconds(value: Any) -> bool:
+    return type(value) in (int, float) and -MAX_SECONDS <= value <= MAX_SECONDS
+
+
+class Actions:
+    """The verb ids of each video's clips, from one or more files."""
+
+    def __init__(self, paths: Sequence[Path], classes: int) -> None:
+        self._classes = classes
+        self._found: dict[str, list[tuple[Path, Any]]] = {}
+        for path in paths:
+            document = read_json(path)
+            if not isinstance(document, dict) or not any(isinstance(lists, list) for lists in document.values()):
+                raise DataError(f"{path}: holds no verb ids. --actions takes {{name: [[ids of clip 0], ...]}}.")
+            for name, lists in document.items():
+                self._found.setdefault(name, []).append((path, lists))
+
+    def of(self, video: Video) -> list[list[int]] | None:
+        """Return a list of ids for each clip, or None if the video has none. Raise DataError if they are wrong."""
+        if video.name not in self._found:
+            return None
+        (path, lists), *others = self._found[video.name]
+        for other, other_lists in others:
+            if other_lists != lists:
+                raise DataError(f"{path} and {other} give {video.name!r} different verb ids. Keep one entry.")
+        if not isinstance(lists, list) or not all(isinstance(ids, list) for ids in lists):
+            raise DataError(f"{path}: {video.name!r} needs a list of verb ids for each clip. Mend its entry.")
+        if len(lists) != len(video.sentences):
+            raise DataError(
+                f"{path}: {video.name!r} has unequal counts of verb lists ({len(lists)}) and clips "
+                f"({len(video.sentences)}). Give each clip a list; it may be empty."
+            )
+        for verb in (verb for ids in lists for verb in ids):
+            if type(verb) not in (int, float) or verb % 1 or not 0 <= verb < self._classes:
+                raise DataError(
+                    f"{path}: {video.name!r} has the verb id {repr(verb)[:40]}, but ids are whole numbers from 0 to "
+                    f"{self._classes - 1}. Mend it, or raise --action-classes."
+                )
+        return [[int(verb) for verb in ids] for ids in lists]

@@ -1,0 +1,170 @@
+"""Planning a batch: ids, masks and labels, and the copies that put features into their slots."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from shardmill.kinds.captions.layout import Layout, Stream
+from shardmill.kinds.captions.stored import RecurrentClips, SingleClips
+from shardmill.kinds.captions.vocabulary import BOS, EOS, IGNORED, PAD, SEP, Vocabulary
+from shardmill.loading.reading import Reading, Request
+from shardmill.store.copies import Copy, run_addresses
+from shardmill.store.dataset import Dataset
+
+FEATURES = ("video_feature", "detect_feature", "action_feature")
+_TEXT_TYPE = 1
+
+
+class _Text(NamedTuple):
+    ids: NDArray[np.int32]
+    mask: NDArray[np.bool_]
+    tokens: list[list[str]]
+
+
+class _Prefixes:
+    """Rows that hold one value up to a count, a second at it, and a third after: windows onto one pattern."""
+
+    def __init__(self, length: int, before: int, at: int, after: int, dtype: type) -> None:
+        pattern: NDArray[Any] = np.array([before] * length + [at] + [after] * length, dtype)
+        self._rows = sliding_window_view(pattern, length)[length::-1]
+
+    def __call__(self, counts: NDArray[np.int64]) -> NDArray[Any]:
+        return self._rows[counts]
+
+
+class _StreamArrays:
+    """Makes one stream's ids, mask, types and tokens."""
+
+    def __init__(self, stream: Stream, text_slots: int, vocabulary: Vocabulary) -> None:
+        self.stream, self.slots = stream, stream.length + text_slots
+        self._lead, filler, closing, padding = vocabulary.encode([stream.lead, stream.filler, SEP, PAD])
+        self._ids = _Prefixes(self.slots, filler, closing, padding, np.int64)
+        self._mask = _Prefixes(self.slots, 1, 1, 0, np.float32)
+        self._types = np.array([[stream.type_id] * stream.length + [_TEXT_TYPE] * text_slots])
+        self._tokens: dict[int, list[str]] = {}
+
+    def arrays(self, counts: NDArray[np.int64], text: _Text) -> dict[str, NDArray[Any]]:
+        stream = self.stream
+        ids, mask = self._ids(counts + 1), self._mask(counts + 1)
+        ids[:, 0], ids[:, stream.length :], mask[:, stream.length :] = self._lead, text.ids, text.mask
+        types = self._types.repeat(len(counts), axis=0)
+        return {f"{stream.prefix}_ids": ids, f"{stream.prefix}_mask": mask, stream.types_name: types}
+
+    def tokens(self, counts: list[int], text: _Text) -> list[list[str]]:
+        stream, known = self.stream, self._tokens
+        for count in set(counts) - known.keys():
+            known[count] = [stream.lead, *[stream.filler] * count, SEP, *[PAD] * (stream.length - 2 - count)]
+        return [known[count] + tokens for count, tokens in zip(counts, text.tokens, strict=True)]
+
+
+class ClipReading(Reading):
+    """Where nothing has to cross to a device or be converted, features are gathered straight into their slots.
+
+    Otherwise `<feature>` is planned as a zero row followed by the clips' rows, and `<feature>_slots`
+    says which of these each slot gets: `PadFeatures` does the rest.
+    """
+
+    def __init__(self, dataset: Dataset, keep: Sequence[str], feature_dtype: str) -> None:
+        super().__init__(dataset, [*(name for name in FEATURES if name in dataset.fields), *keep])
+        self._keep, self._feature_dtype, self._stored = keep, feature_dtype, dataset.fields
+        self._layout, vocabulary = Layout.of(dataset), Vocabulary.of(dataset)
+        self._padding_id = vocabulary.ids[PAD]
+        self._streams = [_StreamArrays(one, self._layout.max_t_len, vocabulary) for one in self._layout.streams()]
+
+    def length_field(self) -> str:
+        return "text_ids" if self._layout.recurrent else "video_feature"
+
+    def plan(self, request: Request) -> dict[str, Any]:
+        clips = (RecurrentClips if self._layout.recurrent else SingleClips)(self.view, request.items)
+        text = self._text(clips)
+        names = clips.videos
+        if self._layout.layout == "three-stream":
+            names = [f"{name}_{number}" for name, number in zip(names, clips.numbers, strict=True)]
+        by_clip = self._tied(clips, text, request) if self._streams else self._untied(clips, text, request)
+        batch = self.view.plan(self._keep, request.items) if self._keep else {}
+        for name, value in {"name": names, **by_clip}.items():
+            if isinstance(value, np.ndarray):
+                value = value.reshape(*clips.shape, -1)
+            batch[name] = clips.nested(value) if isinstance(value, list) else value
+        return batch | clips.summary()
+
+    def _text(self, clips: SingleClips) -> _Text:
+        ids, slots = clips.values("text_ids"), self._layout.max_t_len
+        ending = [EOS] + [PAD] * (slots - 2)
+        tokens = [[BOS, *words.split(), *ending][:slots] for words in clips.words()]
+        return _Text(ids, ids != self._padding_id, tokens)
+
+    def _tied(self, clips: SingleClips, text: _Text, request: Request) -> dict[str, Any]:
+        batch: dict[str, Any] = {}
+        for maker in self._streams:
+            stream = maker.stream
+            starts, counts = clips.rows(stream.feature)
+            batch[f"{stream.prefix}_tokens"] = maker.tokens(counts.tolist(), text)
+            batch |= maker.arrays(counts, text)
+            batch |= self._feature(stream.feature, starts, counts, 1, (*clips.shape, maker.slots), request)
+        batch["input_labels"] = labels = _labels(text, self._streams[0].slots)
+        if isinstance(clips, RecurrentClips):
+            labels[~clips.is_real.reshape(-1)] = IGNORED
+        if self._layout.max_d_len is not None:
+            batch["detect_cates"] = self._region_classes(clips, self._layout.max_d_len + self._layout.max_t_len)
+        if "action_cates" in self._stored:
+            batch["action_cates"] = clips.values("action_cates").astype(np.float32)
+        return batch
+
+    def _untied(self, clips: SingleClips, text: _Text, request: Request) -> dict[str, Any]:
+        starts, counts = clips.rows("video_feature")
+        slots = self._layout.max_v_len
+        return {
+            "text_tokens": text.tokens,
+            "text_ids": text.ids.astype(np.int64),
+            "text_mask": text.mask.astype(np.float32),
+            "text_labels": _labels(text, self._layout.max_t_len),
+            "video_mask": (np.arange(slots) < counts[:, None]).astype(np.float32),
+            **self._feature("video_feature", starts, counts, 0, (*clips.shape, slots), request),
+        }
+
+    def _region_classes(self, clips: SingleClips, slots: int) -> NDArray[np.int64]:
+        starts, counts = clips.rows("detect_cates")
+        dtype = self.view.storage.column("detect_cates").dtype
+        addresses = run_addresses(starts, counts, dtype.itemsize)
+        classes = np.full(len(counts) * slots, IGNORED, np.int64)
+        stored = Copy(addresses, dtype.itemsize, addresses.shape, dtype).run(self.view.storage.arena)
+        classes[_filled_slots(counts, 1, slots)] = stored
+        return classes
+
+    def _feature(
+        self,
+        name: str,
+        starts: NDArray[np.int64],
+        counts: NDArray[np.int64],
+        first_slot: int,
+        shape: tuple[int, ...],
+        request: Request,
+    ) -> dict[str, Any]:
+        """Plan an array of `shape` slots, in which each clip's rows lie from `first_slot` on."""
+        field, dtype = self._stored[name], self.view.storage.column(name).dtype
+        width = field.shape[1] or 0
+        row_bytes, zeros = width * dtype.itemsize, self.view.storage.arena.zeros
+        rows, filled = run_addresses(starts, counts, row_bytes), _filled_slots(counts, first_slot, shape[-1])
+        if request.gathers_on_device and field.dtype == self._feature_dtype:
+            addresses = np.full(len(counts) * shape[-1], zeros)
+            addresses[filled] = rows
+            return {name: Copy(addresses, row_bytes, (*shape, width), dtype)}
+        slots = np.zeros(len(counts) * shape[-1], np.int64)
+        slots[filled] = np.arange(1, len(rows) + 1)
+        return {name: Copy(np.append(zeros, rows), row_bytes, (len(rows) + 1, width), dtype), f"{name}_slots": slots}
+
+
+def _filled_slots(counts: NDArray[np.int64], first_slot: int, slots: int) -> NDArray[np.int64]:
+    """Return the places of the clips' rows among all slots of the batch."""
+    return run_addresses(np.arange(len(counts)) * slots + first_slot, counts, 1)
+
+
+def _labels(text: _Text, slots: int) -> NDArray[np.int64]:
+    """Label each slot of the text, which comes last, with the id that follows it."""
+    labels = np.full((len(text.ids), slots), IGNORED, np.int64)
+    np.copyto(labels[:, slots - text.ids.shape[1] : -1], text.ids[:, 1:], where=text.mask[:, 1:])
+    return labels

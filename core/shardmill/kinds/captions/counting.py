@@ -1,0 +1,188 @@
+"""`build-vocab`: counting the words of training text, and writing the vocabulary."""
+
+import io
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardmill.errors import DataError, UsageError, some, suggestion
+from shardmill.inputs.folders import source_paths
+from shardmill.inputs.text import parse_json, read_json, read_text
+from shardmill.kinds.captions.annotations import videos_in
+from shardmill.kinds.captions.glove import glove_matrix
+from shardmill.kinds.captions.settings import VocabSettings
+from shardmill.kinds.captions.tokens import MAX_SENTENCE_LETTERS, tokenize
+from shardmill.kinds.captions.vocabulary import (
+    SPECIAL_TOKENS,
+    STREAM_TOKENS,
+    looks_like_vocabulary,
+    tokens_by_id,
+    with_stream_tokens,
+)
+from shardmill.settings import PathLike
+from shardmill.store.atomic import replace_file
+from shardmill.store.dataset import Dataset, open, view_of
+from shardmill.store.fields import TEXT
+from shardmill.store.parts import DEFAULT_SPLIT, assignment_of, split_names, subset_part
+from shardmill.store.view import CHUNK
+
+_TEXT_FIELDS = ("sentences", "sentence", "text", "transcript", "caption")
+
+
+def build_vocab(sources: PathLike | Sequence[PathLike], out: PathLike, **options: Any) -> dict[str, Any]:
+    """Write the `{token: id}` JSON of the words in annotation files, text files or datasets.
+
+    A vocabulary among the sources keeps its ids, and the rest is only measured against it.
+    `options` are the flags of `build-vocab`, and the result is its JSON.
+    """
+    settings, target = VocabSettings.from_options(options), Path(out)
+    matrix_path = settings.glove_out or target.with_suffix(".npy") if target.name else target
+    _check_outputs(target, matrix_path)
+    present = _present_tokens(target)
+    paths = source_paths(sources)
+    tally = _Tally(settings)
+    for path in paths:
+        tally.add(path)
+    tokens = tally.given or [*SPECIAL_TOKENS, *_frequent_words(tally.counts, settings.min_word_count, paths)]
+    if settings.stream_tokens:
+        tokens = with_stream_tokens(tokens)
+    if present and tokens[: len(present)] != present and not _is_in_our_order(present) and not settings.force:
+        raise DataError(
+            f"{out}: holds a vocabulary that build-vocab did not write, and whose ids a trained model may need. "
+            "Use it as it is, give another OUT, or pass --force."
+        )
+    glove, changed = None, tokens != present
+    if settings.glove is not None:
+        matrix, random_rows = glove_matrix(settings.glove, tokens, settings.seed)
+        content = io.BytesIO()
+        np.save(content, matrix)
+        changed |= replace_file(matrix_path, content.getvalue())
+        glove = {"out": str(matrix_path), "shape": list(matrix.shape), "random_rows": random_rows}
+    if tokens != present:
+        replace_file(
+            target, (json.dumps({token: place for place, token in enumerate(tokens)}, indent=4) + "\n").encode()
+        )
+    words, known = tally.counts.total(), sum(tally.counts[token] for token in tokens)
+    return {
+        "out": str(out),
+        "size": len(tokens),
+        "sentences": tally.sentences,
+        "words": words,
+        "distinct_words": len(tally.counts),
+        "unknown_words": words - known,
+        "unknown_share": (words - known) / words if words else 0.0,
+        "glove": glove,
+        "changed": changed,
+        "warnings": tally.warnings,
+    }
+
+
+def _check_outputs(target: Path, matrix_path: Path) -> None:
+    if target.suffix.lower() != ".json":
+        raise UsageError(f"{target}: the last argument is the vocabulary to write. Give a name that ends in .json.")
+    for path in (target, matrix_path):
+        if not path.parent.is_dir():
+            raise UsageError(f"{path}: there is no folder {path.parent}. Make it first.")
+
+
+def _present_tokens(target: Path) -> list[str] | None:
+    """Return the vocabulary that OUT holds. Refuse any other file: it may be a source, with OUT forgotten."""
+    if not target.exists() or (target.is_file() and not os.path.getsize(target)):
+        return None
+    try:
+        return tokens_by_id(read_json(target), target)
+    except DataError:
+        raise DataError(
+            f"{target}: is not a vocabulary, so it was left alone. Give the file to write as the last argument."
+        ) from None
+
+
+def _is_in_our_order(tokens: list[str]) -> bool:
+    words = [token for token in tokens[len(SPECIAL_TOKENS) :] if token not in STREAM_TOKENS]
+    return tokens[: len(SPECIAL_TOKENS)] == list(SPECIAL_TOKENS) and words == sorted(words)
+
+
+def _frequent_words(counts: Counter[str], above: int, paths: Sequence[Path]) -> list[str]:
+    words = sorted(word for word, count in counts.items() if count > above)
+    if not counts:
+        raise DataError(f"{some(paths)}: holds no words of training text. Check the path.")
+    if not words:
+        raise DataError(f"{some(paths)}: no word occurs more than {above:,} times. Lower --min-word-count.")
+    return words
+
+
+class _Tally:
+    def __init__(self, settings: VocabSettings) -> None:
+        self.counts: Counter[str] = Counter()
+        self.sentences = 0
+        self.given: list[str] | None = None
+        self.warnings: list[str] = []
+        self._field = settings.field
+
+    def add(self, path: Path) -> None:
+        if path.is_dir():
+            for sentences in _dataset_sentences(self._training_part(path), self._field):
+                self._count(sentences, path)
+            return
+        text = read_text(path)
+        if path.suffix.lower() != ".json" and not re.match(r'\s*\{\s*"', text):
+            self._count([line for line in text.split("\n") if line.strip()], path)
+        elif not looks_like_vocabulary(document := parse_json(text, path)):
+            self._count(self._annotated_sentences(document, path), path)
+        elif self.given is None:
+            self.given = tokens_by_id(document, path)
+        else:
+            raise UsageError(f"{path}: is a second vocabulary among the sources. Give at most one.")
+
+    def _count(self, sentences: Sequence[str], path: Path) -> None:
+        if max(map(len, sentences), default=0) > MAX_SENTENCE_LETTERS:
+            raise DataError(f"{path}: has a line of over {MAX_SENTENCE_LETTERS:,} letters. Give a sentence a line.")
+        self.counts.update(chain.from_iterable(map(tokenize, sentences)))
+        self.sentences += len(sentences)
+
+    def _annotated_sentences(self, document: Any, path: Path) -> list[str]:
+        videos = list(videos_in(document, path))
+        subsets = {video.subset for video in videos}
+        training = {subset for subset in subsets if subset_part(subset) == "train"}
+        if not training:
+            self.warnings.append(f"{path}: looks held out from training, but its words were counted as asked.")
+        videos = [video for video in videos if video.subset in (training or subsets)]
+        if errors := [video.error for video in videos if video.error]:
+            raise DataError(*errors)
+        return [sentence for video in videos for sentence in video.sentences]
+
+    def _training_part(self, path: Path) -> Dataset:
+        dataset = open(path)
+        assignment = assignment_of(view_of(dataset), DEFAULT_SPLIT)
+        if assignment is None:
+            if names := split_names(dataset.path):
+                raise DataError(
+                    f"{path}: has the splits {some(names)}, but no default one to say which words are held out. "
+                    "Make it with `shardmill split`."
+                )
+            self.warnings.append(f"{path}: has no split, so the words of all its samples were counted.")
+            return dataset
+        if "train" not in assignment.parts or not len(assignment.positions("train")):
+            raise DataError(f"{path}: has no train part, and held-out words must stay out. Give the training data.")
+        return open(path, "train")
+
+
+def _dataset_sentences(dataset: Dataset, field: str | None) -> Iterator[list[str]]:
+    texts = [name for name, described in dataset.fields.items() if described.dtype == TEXT]
+    name = field or next((name for name in _TEXT_FIELDS if name in texts), None)
+    if name is None:
+        raise DataError(f"{dataset.path}: has no field of sentences. Name one with --field: {some(texts, 20)}.")
+    if name not in texts:
+        raise UsageError(f"{dataset.path}: has no field of text named {name!r}. {suggestion(name, texts)}")
+    for start in range(0, len(dataset), CHUNK):
+        values: Iterable[str] = dataset.select(np.arange(start, min(start + CHUNK, len(dataset)))).column(name)
+        if dataset.kind == "captions" and name == "sentences":
+            values = chain.from_iterable(map(json.loads, values))
+        yield list(values)

@@ -1,0 +1,106 @@
+"""Feature and detection files: `.npy` and `.npz`, never with pickles."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.errors import DataError
+
+_AXES = {2: "(rows, width)", 3: "(rows, regions, width)"}
+
+
+def read_features(path: str, width: int | None) -> NDArray[Any]:
+    """Return a file's (rows, width) array, which has at least one row."""
+    values = _read(path, None, 2, _AXES[2])
+    if not values.size:
+        raise DataError(f"{path}: has the shape {values.shape}, so no features. Extract them again.")
+    check_width(values, width, path)
+    return values
+
+
+def read_detections(path: str, regions: int, width: int | None) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """Return the first regions' features (rows, regions, width) and class ids (rows, regions)."""
+    values, classes = _read(path, "x", 3, _AXES[3]), _read(path, "scores", 2, "(rows, regions)")
+    if classes.shape != values.shape[:2]:
+        raise DataError(f"{path}: x has the shape {values.shape}, but scores {classes.shape}. Extract them again.")
+    if values.shape[1] < regions:
+        raise DataError(f"{path}: has {values.shape[1]} regions a row, not {regions}. Lower --regions.")
+    check_width(values, width, path)
+    classes = classes[:, :regions]
+    if not (np.abs(classes.astype(np.float64)) < 2**31).all():
+        raise DataError(f"{path}: scores holds values that are no class ids. Extract them again.")
+    return values[:, :regions], classes.astype(np.int32)
+
+
+def width_of(path: str, member: str | None) -> int | None:
+    """Return the width that a file's header states, or None if it is unusable: reading it will say why."""
+    try:
+        with _opened(path, member) as file:
+            version = np.lib.format.read_magic(file)
+            header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+            rank = 2 if member is None else 3
+            shape = _without_unit_axes(header(file)[0], rank)
+    except DataError:
+        return None
+    return shape[-1] if len(shape) == rank else None
+
+
+def check_width(values: NDArray[Any], width: int | None, path: str) -> None:
+    if width is not None and values.shape[-1] != width:
+        raise DataError(
+            f"{path}: its rows are {values.shape[-1]:,} wide, but other videos' are {width:,}. "
+            "Extract all features in one way."
+        )
+
+
+def as_stored(values: NDArray[Any], dtype: str, path: str) -> NDArray[Any]:
+    """Return features in the dataset's dtype, or raise DataError if one of them would poison a model."""
+    with np.errstate(over="ignore"):
+        stored = np.ascontiguousarray(values, dtype)
+    if not np.isfinite(stored).all():
+        if np.isfinite(values).all():
+            raise DataError(f"{path}: holds values too large for {dtype}. Scale them down, or choose a wider --dtype.")
+        raise DataError(f"{path}: holds NaN or infinity. Extract its features again.")
+    return stored
+
+
+def _read(path: str, member: str | None, rank: int, axes: str) -> NDArray[Any]:
+    with _opened(path, member) as file:
+        values = np.lib.format.read_array(file, allow_pickle=False)
+    shape = _without_unit_axes(values.shape, rank)
+    what = f"{path}: {member}" if member else f"{path}:"
+    if values.dtype.kind not in "fiu":
+        raise DataError(f"{what} holds {values.dtype}, not numbers. Save it as an array of floats.")
+    if len(shape) != rank:
+        raise DataError(f"{what} has the shape {values.shape}. Save it as {axes}.")
+    return values.reshape(shape)
+
+
+def _without_unit_axes(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    sizes = list(shape)
+    # From the back, so that a video of one row keeps that axis.
+    for axis in reversed(range(len(sizes))):
+        if sizes[axis] == 1 and len(sizes) > rank:
+            del sizes[axis]
+    return tuple(sizes)
+
+
+@contextmanager
+def _opened(path: str, member: str | None) -> Iterator[IO[bytes]]:
+    try:
+        if member is None:
+            with open(path, "rb") as file:
+                yield file
+            return
+        with zipfile.ZipFile(path) as archive:
+            if f"{member}.npy" not in archive.namelist():
+                raise DataError(f"{path}: has no array {member!r}. Save it with numpy.savez(x=..., scores=...).")
+            with archive.open(f"{member}.npy") as inner:
+                yield inner
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(f"{path}: is not a whole NumPy file of numbers ({error}). Copy or save it again.") from None

@@ -1,0 +1,103 @@
+"""Finding the clips of a batch in the shards, whether a sample is a clip or a whole video."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.store.copies import packed_copy
+from shardmill.store.view import View
+
+T = TypeVar("T")
+
+
+class SingleClips:
+    """The clips of one batch. Each method returns one entry a clip; `shape` is how the batch arranges them."""
+
+    def __init__(self, view: View, positions: NDArray[np.int64]) -> None:
+        self._storage, self._located = view.storage, view.find(positions)
+        self.shape: tuple[int, ...] = (len(positions),)
+        self.videos = self._texts("video")
+        self.numbers: list[int] = self.values("clip").tolist()
+
+    def values(self, field: str) -> NDArray[Any]:
+        return self._storage.column(field).stacked(self._located)[0].run(self._storage.arena)
+
+    def rows(self, field: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return the address of each clip's first row in this field, and its count of rows."""
+        starts, shapes = self._storage.column(field).locate(self._located)
+        return starts, shapes[:, 0]
+
+    def words(self) -> list[str]:
+        return self._texts("words")
+
+    def nested(self, entries: list[Any]) -> list[Any]:
+        """Arrange a list as `shape` says."""
+        return entries
+
+    def summary(self) -> dict[str, Any]:
+        """Return the batch's entries that are about its samples rather than its slots."""
+        clips = zip(self.videos, self.values("timestamp").tolist(), self._texts("sentence"), self.numbers, strict=True)
+        return {
+            "meta": [
+                {"name": name, "timestamp": timestamp, "gt_sentence": sentence, "index": number}
+                for name, timestamp, sentence, number in clips
+            ]
+        }
+
+    def _texts(self, field: str) -> list[str]:
+        return self._storage.column(field).texts(self._located)
+
+
+class RecurrentClips(SingleClips):
+    """Step by step, a clip of each video. Where a video has run out, the batch's very first clip stands in."""
+
+    def __init__(self, view: View, positions: NDArray[np.int64]) -> None:
+        self._storage, self._located = view.storage, view.find(positions)
+        self._names = self._texts("video")
+        self._sentences = json.loads(f"[{','.join(self._texts('sentences'))}]")
+        self._sizes = np.array([len(sentences) for sentences in self._sentences])
+        self._firsts = self._sizes.cumsum() - self._sizes
+        steps = np.arange(self._sizes.max())[:, None]
+        self.is_real = steps < self._sizes
+        self.shape = self.is_real.shape
+        self._order = ((self._firsts + steps) * self.is_real).reshape(-1)
+        self._owners = (np.arange(len(positions)) * self.is_real).reshape(-1)
+        self.videos = _picked(self._names, self._owners)
+        self.numbers = (steps * self.is_real).reshape(-1).tolist()
+
+    def values(self, field: str) -> NDArray[Any]:
+        return self._end_to_end(field)[self._order]
+
+    def rows(self, field: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        column = self._storage.column(field)
+        starts, shapes = column.locate(self._located)
+        counts = self._end_to_end("detect_counts" if field.startswith("detect") else "row_counts").astype(np.int64)
+        before = counts.cumsum() - counts
+        within = before[self._order] - before[self._firsts[self._owners]]
+        return starts[self._owners] + within * (shapes[0, 1:].prod() * column.dtype.itemsize), counts[self._order]
+
+    def words(self) -> list[str]:
+        return _picked("\n".join(self._texts("words")).split("\n"), self._order)
+
+    def nested(self, entries: list[Any]) -> list[Any]:
+        size = self.shape[1]
+        return [entries[start : start + size] for start in range(0, len(entries), size)]
+
+    def summary(self) -> dict[str, Any]:
+        timestamps = self._end_to_end("timestamp").tolist()
+        meta = [
+            {"name": name, "timestamp": timestamps[first : first + len(sentences)], "gt_sentence": sentences}
+            for name, first, sentences in zip(self._names, self._firsts.tolist(), self._sentences, strict=True)
+        ]
+        return {"meta": meta, "step_sizes": self._sizes.tolist(), "is_real": self.is_real}
+
+    def _end_to_end(self, field: str) -> NDArray[Any]:
+        column = self._storage.column(field)
+        return packed_copy(*column.locate(self._located), column.dtype).run(self._storage.arena)
+
+
+def _picked(entries: Sequence[T], places: NDArray[np.int64]) -> list[T]:
+    return [entries[place] for place in places.tolist()]

@@ -1,0 +1,80 @@
+"""The captioning task."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from shardmill.errors import UsageError
+from shardmill.kinds.captions.batches import FEATURES, ClipReading
+from shardmill.loading.reading import Reading
+from shardmill.loading.task import Batch, Step, StepContext, Task
+from shardmill.store.dataset import Dataset, require_fields
+
+_STEP_LISTS = ("name", "input_tokens", "detect_tokens", "action_tokens")
+
+
+@dataclass(frozen=True)
+class PadFeatures:
+    """Spread the rows that travelled packed over their slots, as `dtype`."""
+
+    dtype: torch.dtype
+
+    def __call__(self, batch: Batch, context: StepContext) -> None:
+        for name in FEATURES:
+            if (slots := batch.pop(f"{name}_slots", None)) is not None:
+                rows = batch[name]
+                if rows.dtype != self.dtype:
+                    rows = context.empty(rows.shape, self.dtype).copy_(rows)
+                padded = context.empty((slots.numel(), rows.shape[1]), self.dtype)
+                batch[name] = torch.index_select(rows, 0, slots.view(-1), out=padded).view(*slots.shape, -1)
+
+
+@dataclass(eq=False, kw_only=True)
+class Captioning(Task):
+    """Clips to the arrays of the layout that they were cut for, with `name`, the token lists and `meta`.
+
+    Arrays are (batch, ...). Recurrent ones are (steps, batch, ...), and come with `step_sizes` and
+    `is_real` (steps, batch). `dtype` is that of the features. Nothing is augmented.
+    """
+
+    dtype: torch.dtype = torch.float32
+
+    def _feature_dtype(self) -> torch.dtype:
+        dtype = getattr(torch, self.dtype, None) if isinstance(self.dtype, str) else self.dtype
+        if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
+            raise UsageError(f"dtype must be a float type such as torch.float16, not {self.dtype!r}.")
+        return dtype
+
+    def _default_steps(self) -> list[Step]:
+        return [PadFeatures(self._feature_dtype())]
+
+    def _fields(self, dataset: Dataset) -> Sequence[str]:
+        require_fields(dataset, "captions", ["text_ids"], "slice captions")
+        return [name for name in FEATURES if name in dataset.fields]
+
+    def _reading(self, dataset: Dataset, statistics: Mapping[str, Any]) -> Reading:
+        return ClipReading(dataset, self.keep, str(self._feature_dtype()).removeprefix("torch."))
+
+
+def as_mart(batch: Mapping[str, Any]) -> tuple[Any, list[int] | None, list[dict[str, Any]]]:
+    """Return `(batch, step_sizes, meta)`, as a MART training loop takes them. No array is copied.
+
+    A recurrent batch becomes a list with a dict for each step; any other has None as `step_sizes`.
+    """
+    if "meta" not in batch:
+        raise UsageError("as_mart takes a batch of the Captioning task, with its meta.")
+    inputs = {name: value for name, value in batch.items() if name not in ("meta", "step_sizes")}
+    if "step_sizes" not in batch:
+        return inputs, None, batch["meta"]
+    shape = (max(batch["step_sizes"]), len(batch["step_sizes"]))
+
+    def has_steps(name: str, value: Any) -> bool:
+        return name in _STEP_LISTS or (isinstance(value, torch.Tensor) and value.shape[:2] == shape)
+
+    by_step = {name for name, value in inputs.items() if has_steps(name, value)}
+    steps = [
+        {name: value[step] if name in by_step else value for name, value in inputs.items()} for step in range(shape[0])
+    ]
+    return steps, batch["step_sizes"], batch["meta"]

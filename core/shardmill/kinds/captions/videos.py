@@ -1,0 +1,94 @@
+"""`preprocess captions`: one sample for each video."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shardmill.inputs.folders import source_paths
+from shardmill.kinds.captions.coot import read_embeddings
+from shardmill.kinds.captions.features import as_stored, read_detections, read_features
+from shardmill.kinds.captions.listing import list_videos
+from shardmill.kinds.captions.settings import VideoSettings
+from shardmill.pipeline.building import build, split_options
+from shardmill.pipeline.job import Item, Job, Note, Skip, Source
+from shardmill.pipeline.result import BuildResult
+from shardmill.settings import PathLike, Progress
+from shardmill.store.fields import FieldHint
+
+_VERSION = 1
+_VARYING = ("appearance", "motion", "detections", "detection_classes", "clip_embeddings", "actions")
+
+
+def preprocess(
+    sources: PathLike | Sequence[PathLike], out: PathLike, *, progress: Progress | None = None, **options: Any
+) -> BuildResult:
+    """Store the videos of some annotation files. `options` are the flags of `preprocess captions`."""
+    settings, build_options = split_options(VideoSettings, options)
+
+    def make_job() -> Job:
+        paths = source_paths(sources)
+        listing = list_videos(paths, settings)
+        shrink = np.dtype(settings.dtype).itemsize / 4
+        return Job(
+            command="preprocess captions",
+            kind="captions",
+            version=_VERSION,
+            inputs=paths,
+            settings=settings,
+            sources=listing.sources,
+            read=partial(read_video, settings, listing.widths),
+            estimate=lambda source, size: size * shrink,
+            identity=listing.widths,
+            fields={
+                "timestamps": FieldHint(unit="s", varying=(0,)),
+                "seconds_per_row": FieldHint(unit="s"),
+                **{name: FieldHint(varying=(0,)) for name in _VARYING},
+            },
+            attrs={"corpus": settings.corpus, "dropped_at": listing.dropped},
+            roles={"group": "video", "content": ["clip_embeddings" if settings.coot else "appearance"]},
+        )
+
+    return build(make_job, out, build_options, progress)
+
+
+def read_video(settings: VideoSettings, widths: Mapping[str, int | None], source: Source) -> Iterator[Item]:
+    data = source.data
+    yield from (Skip(name, reason) for name, reason in data["dropped"])
+    video = {
+        "key": source.key,
+        "video": source.key,
+        "subset": data["subset"],
+        "timestamps": np.array(data["timestamps"], np.float64),
+        "sentences": json.dumps(data["sentences"], ensure_ascii=False),
+    }
+    if data["verbs"] is not None:
+        video["actions"] = np.zeros((len(data["verbs"]), settings.verb_count), np.uint8)
+        for row, verbs in zip(video["actions"], data["verbs"], strict=True):
+            row[verbs] = 1
+    if settings.coot:
+        yield video | read_embeddings(source.files[0], data["row"], data["clip_rows"], settings.dtype)
+        return
+
+    files = dict(zip(data["fields"], source.files, strict=True))
+    appearance = read_features(files["appearance"], widths["appearance"])
+    video["seconds_per_row"] = np.float64(data["seconds_per_row"])
+    video["appearance"] = as_stored(appearance, settings.dtype, files["appearance"])
+    if "motion" in files:
+        motion = read_features(files["motion"], widths["motion"])
+        if len(motion) < len(appearance):
+            yield Skip(source.key, "fewer rows in <key>_bn.npy than in <key>_resnet.npy")
+            return
+        video["motion"] = as_stored(motion[: len(appearance)], settings.dtype, files["motion"])
+    if "detections" in files:
+        regions, classes = read_detections(files["detections"], settings.regions, widths["detections"])
+        video["detections"] = as_stored(regions, settings.dtype, files["detections"])
+        video["detection_classes"] = classes
+    starts, ends = video["timestamps"].T
+    last_second = len(appearance) * data["seconds_per_row"]
+    yield Note("clips that end before they start, and so get two rows", int((ends < starts).sum()))
+    yield Note("clips that start past the features, and so get the last two rows", int((starts >= last_second).sum()))
+    yield Note("clips that start before 0 s, and so from the first row", int((starts < 0).sum()))
+    yield video
