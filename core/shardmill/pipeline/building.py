@@ -95,6 +95,10 @@ def _build(job: Job, workspace: Workspace, options: BuildOptions, progress: Prog
         if total.failed and not options.allow_shrink:
             earlier.check_kept(keys - total.failed.keys())
         manifest = _describe(job, options, receipts)
+        if job.lists_checksums:
+            manifest.recipe["checksums"] = {
+                os.path.abspath(file): files.digests[file] for file in sorted(files.digests)
+            }
         if old is None or old.fingerprint != manifest.fingerprint:
             check_sample_keys(workspace.root, manifest)
     except DataError:

@@ -67,6 +67,7 @@ class Job:
     attrs: what holds for all samples. It may change without rebuilding any shard.
     roles: "group" and "stratify" (the defaults of `split`), and "content" (the fields that are the
         data itself, rather than labels or names).
+    lists_checksums: put each source file's checksum into the recipe. For sets of a few large files.
     """
 
     command: str
@@ -82,4 +83,5 @@ class Job:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     roles: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    lists_checksums: bool = False
     parent: View | None = None
