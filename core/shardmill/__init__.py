@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from shardmill.kinds.captions.counting import build_vocab
+    from shardmill.exporting.writing import export
     from shardmill.loading.loader import Loader
     from shardmill.loading.task import StepContext, Task
     from shardmill.pipeline.result import BuildResult
@@ -25,6 +26,7 @@ else:
         __name__,
         {
             "kinds.captions.counting": ["build_vocab"],
+            "exporting.writing": ["export"],
             "loading.loader": ["Loader"],
             "loading.task": ["StepContext", "Task"],
             "pipeline.result": ["BuildResult"],
@@ -48,6 +50,7 @@ __all__ = [
     "Task",
     "UsageError",
     "build_vocab",
+    "export",
     "inspect",
     "open",
     "plot",

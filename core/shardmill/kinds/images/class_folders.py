@@ -14,7 +14,7 @@ import numpy as np
 from shardmill.errors import DataError, counted, some, suggestion
 from shardmill.inputs.folders import folders_in
 from shardmill.kinds.images.decoding import decode, sides
-from shardmill.kinds.images.listing import PARTS, UNLABELLED, Listing, given_classes
+from shardmill.kinds.images.listing import CLASS_FOLDERS, PARTS, UNLABELLED, Listing, given_classes
 from shardmill.kinds.images.pixels import stored_bytes
 from shardmill.kinds.images.settings import ImageSettings
 from shardmill.pipeline.job import Item, Note, Source
@@ -76,7 +76,7 @@ def list_class_folders(trees: Sequence[Tree], settings: ImageSettings) -> Listin
             f"{some(passed_over, 3)}."
         )
     return Listing(
-        layout="class folders",
+        layout=CLASS_FOLDERS,
         sources=[Source(key, (path,), data, None, size) for data, files in runs for key, path in files],
         read=partial(_read_image, settings, (height, width), bool(classes)),
         classes={"label": classes} if classes else {},

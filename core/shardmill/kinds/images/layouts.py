@@ -13,7 +13,7 @@ from shardmill.kinds.images.cifar import list_archive, list_batches
 from shardmill.kinds.images.cifar_files import NAMES_FILES, layout_of
 from shardmill.kinds.images.class_folders import IMAGE_SUFFIXES, Tree, list_class_folders
 from shardmill.kinds.images.idx import idx_name, list_idx
-from shardmill.kinds.images.listing import Listing
+from shardmill.kinds.images.listing import CLASS_FOLDERS, Listing
 from shardmill.kinds.images.settings import ImageSettings
 from shardmill.settings import flag
 
@@ -27,7 +27,7 @@ def list_sources(paths: Sequence[Path], settings: ImageSettings) -> Listing:
         "labels": "CIFAR-100",
         "batch_order": "CIFAR-10 ",
         "transpose": "idx",
-        "exif_orientation": "class folders",
+        "exif_orientation": CLASS_FOLDERS,
     }
     for name, layout in layouts.items():
         if getattr(settings, name) != getattr(ImageSettings, name) and not listing.layout.startswith(layout):

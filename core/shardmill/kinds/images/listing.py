@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from shardmill.kinds.images.downloads import check_not_a_stand_in
 from shardmill.kinds.images.settings import MAX_CLASSES, ImageSettings
 from shardmill.pipeline.job import Read, Source
 
+CLASS_FOLDERS = "class folders"
 UNLABELLED = -1
 MAX_NAMES_BYTES = 50_000_000
 PARTS = ("train", "valid", "test")
@@ -21,14 +22,14 @@ PARTS = ("train", "valid", "test")
 
 @dataclass(frozen=True, kw_only=True)
 class Listing:
-    """`classes` has the names for each label field. A source's `size` is the bytes of its stored images."""
+    """`classes` has the names for each label field. A source's `size` is the bytes that it will store."""
 
     layout: str
     sources: Sequence[Source]
     read: Read
     classes: Mapping[str, Sequence[str]]
     identity: Any = None
-    warnings: Sequence[str] = field(default=())
+    warnings: Sequence[str] = ()
 
 
 def given_classes(settings: ImageSettings) -> list[str] | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardmill.inputs.folders import source_paths
 from shardmill.kinds.images.layouts import list_sources
+from shardmill.kinds.images.listing import CLASS_FOLDERS
 from shardmill.kinds.images.settings import ImageSettings
 from shardmill.pipeline.building import build, split_options
 from shardmill.pipeline.job import Job
@@ -35,6 +36,7 @@ def preprocess(
             identity=listing.identity,
             fields={name: FieldHint(classes=tuple(names)) for name, names in listing.classes.items()},
             roles={"content": ["image"]},
+            lists_checksums=listing.layout != CLASS_FOLDERS,
             warnings=listing.warnings,
         )
 
