@@ -1,6 +1,6 @@
 """`--config FILE`: YAML with a section for each command."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -8,6 +8,7 @@ import yaml
 from shardmill.errors import DataError, UsageError, suggestion
 from shardmill.inputs.text import read_text
 from shardmill.kinds import all_kinds
+from shardmill.settings import Parameter, converted
 
 MAX_CONFIG_BYTES = 1_000_000
 # Counted with aliases expanded.
@@ -15,7 +16,7 @@ MAX_CONFIG_VALUES = 100_000
 _PLAIN_SECTIONS = ("preprocess", "slice", "split", "build-vocab", "inspect", "plot", "export", "demo", "task")
 
 
-def config_options(path: str, words: str, known: Sequence[str]) -> dict[str, Any]:
+def config_options(path: str, words: str, known: Mapping[str, Parameter]) -> dict[str, Any]:
     """Return the options for the command `words`. Those under `slice: rr:` or `slice rr:` win over `slice:`."""
     sections = read_sections(path)
     given = {**sections.get(words.split()[0], {}), **sections.get(words, {})}
@@ -23,7 +24,11 @@ def config_options(path: str, words: str, known: Sequence[str]) -> dict[str, Any
     for name in given:
         if name not in names:
             raise UsageError(f"{path}: `{words}` has no parameter {name}. {suggestion(name, list(names))}")
-    return {names[name]: value for name, value in given.items()}
+    # A name without a value leaves the default.
+    options = {names[name]: value for name, value in given.items() if value is not None}
+    for name, value in options.items():
+        converted(value, known[name], f"{path}: {name.rstrip('_')}")
+    return options
 
 
 def read_sections(path: str) -> dict[str, dict[str, Any]]:
@@ -74,11 +79,11 @@ def _load(path: str) -> Any:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key, value in node.value:
-            name, converted = str(convert(key)), convert(value)
+            name, content = str(convert(key)), convert(value)
             if key.tag == "tag:yaml.org,2002:merge":
-                for base in converted if isinstance(converted, list) else [converted]:
+                for base in content if isinstance(content, list) else [content]:
                     merged = {**_mapping(base, path, "what `<<` merges"), **merged}
-            elif own.setdefault(name, converted) != converted:
+            elif own.setdefault(name, content) != content:
                 raise UsageError(f"{path}: line {key.start_mark.line + 1} sets {name} a second time. Keep one.")
         return {name: value for name, value in merged.items() if name not in map(_spelling, own)} | own
 

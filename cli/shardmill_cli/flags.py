@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from shardmill.settings import REQUIRED, Parameter, flag
-from shardmill_cli.output import Output
+from shardmill.settings import REQUIRED, Parameter, flag, parameters
+from shardmill_cli.output import Output, OutputSettings
 
 _METAVARS = {int: "N", float: "X", Path: "PATH"}
 
@@ -53,16 +53,17 @@ def add_command(
     `options` has what the config file and the flags gave, as text: the library converts and checks it.
     """
 
-    def command(config: str | None, json: bool, quiet: bool, **given: Any) -> None:
+    def command(config: str | None, **given: Any) -> None:
         positional = {argument.name: given.pop(argument.name) for argument in arguments}
         options = {name: value for name, value in given.items() if value not in (None, [], ())}
         if config is not None:
             from shardmill_cli.config import config_options
 
-            options = {**config_options(config, words, list(flags)), **options}
-        with Output(as_json=json, quiet=quiet) as output, warnings.catch_warnings():
+            options = {**config_options(config, words, {**flags, **parameters(OutputSettings)}), **options}
+        shown = OutputSettings(**{name: options.pop(name) for name in parameters(OutputSettings) if name in options})
+        with Output(as_json=shown.json, quiet=shown.quiet) as output, warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: output.warn(str(message))
-            if quiet:
+            if shown.quiet:
                 logging.disable(logging.WARNING)
             run(output, options, **positional)
 
@@ -70,8 +71,8 @@ def add_command(
         _keyword(
             "config", str | None, None, typer.Option(metavar="FILE", help="YAML with a section for each command.")
         ),
-        _keyword("json", bool, False, typer.Option("--json", help="Print the result as one JSON document.")),
-        _keyword("quiet", bool, False, typer.Option("--quiet", "-q", help="Print nothing unless something is wrong.")),
+        _flag(parameters(OutputSettings)["json"]),
+        _flag(parameters(OutputSettings)["quiet"], "-q"),
     ]
     signature = [*map(_positional, arguments), *map(_flag, flags.values()), *common]
     command.__signature__ = inspect.Signature(signature)  # type: ignore[attr-defined]
@@ -92,12 +93,14 @@ def _positional(argument: Argument) -> inspect.Parameter:
     return _keyword(argument.name, list[str] if argument.many else str, default, info)
 
 
-def _flag(parameter: Parameter) -> inspect.Parameter:
+def _flag(parameter: Parameter, *short: str) -> inspect.Parameter:
     """Flags default to None, so that one that was not given does not override the config file."""
     name, rules, default = flag(parameter.name), parameter.option, parameter.default
     if parameter.type is bool:
         help_text = rules.help + (" [default: on]" if default else "")
-        return _keyword(parameter.name, bool | None, None, typer.Option(f"{name}/--no-{name[2:]}", help=help_text))
+        return _keyword(
+            parameter.name, bool | None, None, typer.Option(f"{name}/--no-{name[2:]}", *short, help=help_text)
+        )
     if default is REQUIRED:
         help_text = f"{rules.help} [required]"
     elif default in (None, ()):

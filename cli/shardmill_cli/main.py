@@ -1,7 +1,6 @@
 """The application, and the one place that turns errors into messages and exit codes."""
 
 import os
-import signal
 import sys
 from typing import Annotated, NoReturn
 
@@ -12,6 +11,7 @@ from shardmill.errors import DatasetBusyError, ShardmillError, UsageError
 from shardmill_cli.commands import build, demo, export, inspect, plot, split, vocab
 from shardmill_cli.flags import new_app
 from shardmill_cli.output import say
+from shardmill_cli.signals import exit_on_signals, stop_if_asked
 
 
 def _show_version(asked: bool) -> None:
@@ -40,8 +40,7 @@ def make_app() -> typer.Typer:
 
 
 def main() -> None:
-    # An exit, unlike the default, lets the clean-up run.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    exit_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -49,13 +48,12 @@ def main() -> None:
         try:
             make_app()(prog_name="shardmill")
         finally:
+            stop_if_asked()
             sys.stdout.flush()
     except BrokenPipeError:
         # Python would fail again on its last flush.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(130)
     except ShardmillError as error:
         _fail(75 if isinstance(error, DatasetBusyError) else 2 if isinstance(error, UsageError) else 1, *error.args)
     except OSError as error:

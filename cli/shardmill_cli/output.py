@@ -5,9 +5,12 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from shardmill.errors import printable
+from shardmill.settings import Settings, option
+from shardmill_cli.signals import stop_if_asked
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -26,6 +29,12 @@ def columns(rows: Iterable[Sequence[object]], indent: str = "  ") -> list[str]:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputSettings(Settings):
+    json: bool = option(False, "Print the result as one JSON document.")
+    quiet: bool = option(False, "Print nothing unless something is wrong.")
 
 
 class Output:
@@ -63,6 +72,7 @@ class Output:
 
     def progress(self, stage: str, done: int, total: int) -> None:
         """Show a bar on a terminal, and a plain line now and then in a log. Quick stages show nothing."""
+        stop_if_asked()
         now = time.monotonic()
         if stage != self._stage:
             self._end_bar()

@@ -83,16 +83,20 @@ def validate(instance: object, spell: Callable[[str], str] = str) -> None:
     """Convert each parameter of a dataclass instance to its type, in place, or raise UsageError."""
     for name, parameter in parameters(type(instance)).items():
         value = getattr(instance, name)
-        if value is None and parameter.optional:
-            continue
-        rules = parameter.option
-        try:
-            converted = rules.parse(value) if rules.parse else convert(value, parameter.type, rules.repeated)
-            for item in converted if isinstance(converted, tuple) else (converted,):
-                _check_range(item, rules)
-        except ValueError as expected:
-            raise UsageError(f"{spell(name)} must be {expected}, not {_shown(value)}.") from None
-        object.__setattr__(instance, name, converted)
+        if value is not None or not parameter.optional:
+            object.__setattr__(instance, name, converted(value, parameter, spell(name)))
+
+
+def converted(value: Any, parameter: Parameter, called: str) -> Any:
+    """Return a value as its parameter's type, or raise UsageError about what is `called` so."""
+    rules = parameter.option
+    try:
+        result = rules.parse(value) if rules.parse else convert(value, parameter.type, rules.repeated)
+        for item in result if isinstance(result, tuple) else (result,):
+            _check_range(item, rules)
+    except ValueError as expected:
+        raise UsageError(f"{called} must be {expected}, not {_shown(value)}.") from None
+    return result
 
 
 @dataclass(frozen=True, kw_only=True)

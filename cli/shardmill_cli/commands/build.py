@@ -1,5 +1,6 @@
 """`preprocess KIND` and `slice WHAT`, made from what each kind declares."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -10,7 +11,7 @@ from typing import Any
 import typer
 
 from shardmill.errors import counted, some
-from shardmill.kinds import all_kinds
+from shardmill.kinds import Command, all_kinds
 from shardmill.pipeline.options import BuildOptions
 from shardmill.pipeline.result import BuildResult
 from shardmill.settings import parameters, shown_bytes
@@ -33,7 +34,7 @@ def register(app: typer.Typer) -> None:
             add_command(
                 group,
                 f"{verb} {command.name}",
-                partial(_run, kind, command.function),
+                partial(_run, kind, command),
                 summary=command.summary,
                 example=command.example,
                 arguments=[source, _OUT],
@@ -42,9 +43,28 @@ def register(app: typer.Typer) -> None:
         app.add_typer(group, name=verb, help=f"{summary}\n\n\b\nExample:\n  {commands[0][1].example}")
 
 
-def _run(kind: str, function: str, output: Output, options: dict[str, Any], source: Any, out: str) -> None:
-    build = getattr(import_module(f"shardmill.kinds.{kind}"), function)
-    result: BuildResult = build(source, out, progress=output.progress, **options)
+def _run(kind: str, command: Command, output: Output, options: dict[str, Any], source: Any, out: str) -> None:
+    settings = command.settings.from_options(options, parameters(BuildOptions))
+    chosen = BuildOptions.from_options(options, parameters(command.settings))
+    # The processes share the cores out. A library's threads would count the host's, not the container's.
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    from shardmill.pipeline.seal import sealed_result
+
+    result = sealed_result(f"{command.verb} {command.name}", source, settings, out, chosen)
+    if result is None:
+        build = getattr(import_module(f"shardmill.kinds.{kind}"), command.function)
+        result = build(source, out, progress=output.progress, **options)
+    _remark(output, result, out, "left" if chosen.writes else "would leave")
+    if not chosen.check_:
+        output.result(asdict(result), [f"{out}: {_summary(result)}"])
+        return
+    output.result(asdict(result), [f"{out}: {_verdict(result)}"], is_finding=result.changed)
+    if result.changed:
+        raise typer.Exit(1)
+
+
+def _remark(output: Output, result: BuildResult, out: str, left: str) -> None:
     for warning in result.warnings:
         output.warn(warning)
     for note in result.notes:
@@ -55,11 +75,13 @@ def _run(kind: str, function: str, output: Output, options: dict[str, Any], sour
     for line in skipped_lines((entry for entry in result.skipped if entry["key"] in failed), most=None):
         output.warn(f"skipped {line}", must_act=True)
     if result.gone:
-        verb = "would leave" if result.dry_run else "left"
         output.warn(
-            f"{counted(len(result.gone), 'source')} gone, and {verb} {out}: {some(result.gone, 20)}.", must_act=True
+            f"{counted(len(result.gone), 'source')} gone, and {left} {out}: {some(result.gone, 20)}.", must_act=True
         )
-    output.result(asdict(result), [f"{out}: {_summary(result)}"])
+    if result.waiting:
+        output.note(
+            f"{counted(len(result.waiting), 'source')} younger than --min-age, left for later: {some(result.waiting)}"
+        )
 
 
 def note_line(note: Mapping[str, Any]) -> str:
@@ -76,6 +98,13 @@ def skipped_lines(skipped: Iterable[Mapping[str, str]], most: int | None = _MOST
         rest = sum(map(len, list(keys.values())[most:]))
         lines[most:] = [f"{rest:,} more, which `shardmill inspect --json` lists"]
     return lines
+
+
+def _verdict(result: BuildResult) -> str:
+    if not result.changed:
+        return "up to date"
+    due = f"about {counted(result.shards_written, 'shard')}" if result.shards_written else "its manifest or splits"
+    return f"out of date: {due} to write. Run the command without --check."
 
 
 def _summary(result: BuildResult) -> str:

@@ -29,7 +29,7 @@ def files_under(source: PathLike) -> list[tuple[str, str]]:
     root = os.fspath(source)
     if not os.path.isdir(root):
         return [(os.path.basename(root), root)]
-    return sorted(_walk(root, "", ()))
+    return sorted([(prefix + file.name, file.path) for _, prefix, files in folders_under(root) for file in files])
 
 
 def folders_in(folder: PathLike) -> list[str]:
@@ -39,24 +39,32 @@ def folders_in(folder: PathLike) -> list[str]:
     return sorted(entry.name for entry in entries if entry.is_dir() and not _is_dataset(entry.path))
 
 
-def _walk(folder: str, prefix: str, above: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, str]]:
-    try:
-        status = os.stat(folder)
-        with os.scandir(folder) as listing:
-            entries = list(listing)
-    except OSError as error:
-        raise DataError(f"{folder}: cannot be listed ({error.strerror}). Check its permissions.") from None
-    identity = (status.st_dev, status.st_ino)
-    if identity in above or (above and _is_dataset(folder)):
-        return
-    for entry in entries:
-        name = entry.name
-        if name[0] == "." or name == "__MACOSX":
-            continue
-        if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{name}/", (*above, identity))
-        else:
-            yield prefix + name, entry.path
+def folders_under(source: PathLike) -> Iterator[tuple[str, str, list[os.DirEntry[str]]]]:
+    """Yield each folder that `files_under` enters, in any order: its path, that under `source`, and its files."""
+    pending: list[tuple[str, str, tuple[tuple[int, int], ...]]] = [(os.fspath(source), "", ())]
+    while pending:
+        folder, prefix, above = pending.pop()
+        try:
+            status = os.stat(folder)
+            identity = (status.st_dev, status.st_ino)
+            if identity in above or (above and _is_dataset(folder)):
+                continue
+            with os.scandir(folder) as listing:
+                entries = [entry for entry in listing if entry.name[0] != "." and entry.name != "__MACOSX"]
+        except OSError as error:
+            raise DataError(f"{folder}: cannot be listed ({error.strerror}). Check its permissions.") from None
+        files = []
+        for entry in entries:
+            try:
+                is_folder = entry.is_dir()
+            except OSError:
+                # A link that leads nowhere fails as a source, under its own name.
+                is_folder = False
+            if is_folder:
+                pending.append((entry.path, f"{prefix}{entry.name}/", (*above, identity)))
+            else:
+                files.append(entry)
+        yield folder, prefix, files
 
 
 def _is_dataset(folder: str) -> bool:

@@ -1,4 +1,4 @@
-"""The reasons to refuse a commit, other than an unreadable source."""
+"""The reasons to refuse a commit."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from shardmill.errors import DataError, counted, some
-from shardmill.pipeline.job import Source
+from shardmill.pipeline.job import Job, Source
+from shardmill.pipeline.options import BuildOptions
 from shardmill.pipeline.plan import Lot
+from shardmill.pipeline.produce import unreadable_sources_error
 from shardmill.pipeline.receipts import Receipt, load_receipt
 from shardmill.store.manifest import Manifest
 from shardmill.store.view import Storage, View
@@ -66,5 +68,18 @@ def earlier_sources(workspace: Workspace, committed: Mapping[str, Receipt], lots
     replaced: list[str] = []
     for lot_id in committed:
         if lot_id not in planned and (loaded := load_receipt(workspace, lot_id)):
-            replaced += loaded[1]
+            replaced += loaded.keys
     return Earlier(workspace.root, sum(receipt.sources for receipt in committed.values()), replaced)
+
+
+def check_outcome(job: Job, total: Receipt, options: BuildOptions) -> None:
+    if total.failed and not total.shards:
+        raise unreadable_sources_error(total.failed, "No sample is left to store.")
+    if total.failed and options.on_error == "fail":
+        raise unreadable_sources_error(total.failed, "Mend what is named, or pass --on-error skip to go on without.")
+    if not total.shards:
+        reasons = some((f"{key}: {reason}" for key, reason in total.skipped.items()), 3)
+        raise DataError(
+            f"{some(job.inputs)}: {counted(total.sources, 'source')} gave no sample"
+            f"{f' ({reasons})' if reasons else ''}. Check the parameters."
+        )

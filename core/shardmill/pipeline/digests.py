@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -13,30 +13,35 @@ from shardmill.pipeline.workers import Call, Tick, Workers
 from shardmill.settings import Progress
 from shardmill.store.hashing import file_checksum
 
-# A file touched more recently could change again within one tick of the file system's clock.
-_SETTLED_NS = 20_000_000
+MEMORY = "hashes.json"
+
+_SECOND_NS = 10**9
 _CALL_BYTES = 64_000_000
 # Opening a file costs about as much as hashing this many bytes.
 _OPEN_BYTES = 50_000
 
-Stamp: TypeAlias = tuple[int, int, int]
-"""A file's size, mtime and ctime. The ctime shows changes that keep the other two."""
+Stamp: TypeAlias = tuple[int, int, int, int]
+"""A file's size, mtime, ctime and inode. The last two show changes that keep the first two."""
 
 
 class SourceFiles(NamedTuple):
-    """Each file is in `stamps` and `digests`, or else in `errors`."""
+    """A file that is not in `errors` is in `stamps` and, once hashed, in `digests`."""
 
     stamps: dict[str, Stamp]
     digests: dict[str, str]
     errors: dict[str, str]
-    to_remember: bytes | None
 
 
 def stamp(file: str) -> Stamp:
     status = os.stat(file)
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "not a regular file")
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def clock_tick_ns(changed_ns: int) -> int:
+    """Return how long a file with this ctime can go on changing without getting another."""
+    return 20_000_000 if changed_ns % _SECOND_NS else 2 * _SECOND_NS
 
 
 def unreadable(file: str, error: OSError) -> str:
@@ -51,45 +56,58 @@ def read_remembered(path: Path) -> dict[str, str]:
     return remembered if isinstance(remembered, dict) else {}
 
 
-def examine_files(files: Iterable[str], memory: Path, workers: Workers, progress: Progress) -> SourceFiles:
-    """Stamp every file, and hash those that the file `memory` does not know under that stamp."""
-    remembered = read_remembered(memory)
-    settled_before = time.time_ns() - _SETTLED_NS
+def stamp_files(files: Iterable[str]) -> SourceFiles:
+    found = SourceFiles({}, {}, {})
+    for file in files:
+        if file not in found.stamps:
+            try:
+                found.stamps[file] = stamp(file)
+            except OSError as error:
+                found.errors[file] = unreadable(file, error)
+    return found
+
+
+def hash_files(
+    files: Iterable[str], found: SourceFiles, remembered: Mapping[str, str], workers: Workers, progress: Progress
+) -> dict[str, str]:
+    """Fill in the digests of these files, reading only those not `remembered`. Return what to remember."""
     here = os.path.join(os.getcwd(), "")
-    found = SourceFiles({}, {}, {}, None)
     kept: dict[str, str] = {}
     unknown: dict[str, str] = {}
-    for file in dict.fromkeys(files):
-        try:
-            size, modified, changed = found.stamps[file] = stamp(file)
-        except OSError as error:
-            found.errors[file] = unreadable(file, error)
-            continue
-        name = f"{size} {modified} {changed} {'' if file[0] == '/' else here}{file}"
-        if name in remembered:
-            found.digests[file] = kept[name] = remembered[name]
+    for file in files:
+        if file not in found.errors:
+            size, modified, changed, inode = found.stamps[file]
+            name = f"{size} {modified} {changed} {inode} {'' if file[0] == '/' else here}{file}"
+            if name in remembered:
+                found.digests[file] = kept[name] = remembered[name]
+            else:
+                unknown[file] = name
+    if unknown:
+        # Once the clock has moved on, a change gives a new stamp, so the digest is safe to remember.
+        newest = max(found.stamps[file][2] for file in unknown)
+        time.sleep(min(max(newest + clock_tick_ns(newest) - time.time_ns(), 0), clock_tick_ns(newest)) / _SECOND_NS)
+    sizes = {file: found.stamps[file][0] for file in unknown}
+    for file, digest in checksums(sizes, workers, counter(progress, "checking files", len(sizes))).items():
+        if isinstance(digest, OSError):
+            found.errors[file] = unreadable(file, digest)
         else:
-            unknown[file] = name
+            found.digests[file] = kept[unknown[file]] = digest
+    return kept
 
-    def keep(hashed: dict[str, str | OSError]) -> None:
-        for file, digest in hashed.items():
-            if isinstance(digest, OSError):
-                found.errors[file] = unreadable(file, digest)
-                continue
-            found.digests[file] = digest
-            if found.stamps[file][2] < settled_before:
-                kept[unknown[file]] = digest
 
+def checksums(sizes: Mapping[str, int], workers: Workers, tick: Tick) -> dict[str, str | OSError]:
+    """Hash the files, which are given with their sizes, on all workers."""
+    hashed: dict[str, str | OSError] = {}
     calls: deque[Call] = deque()
     cost = _CALL_BYTES
-    for file in unknown:
+    for file, size in sizes.items():
         if cost >= _CALL_BYTES:
-            calls.append(Call(_hash_files, [], keep))
+            calls.append(Call(_hash_files, [], hashed.update))
             cost = 0
         calls[-1].argument.append(file)
-        cost += found.stamps[file][0] + _OPEN_BYTES
-    workers.run(calls, counter(progress, "checking files", len(unknown)))
-    return found if kept == remembered else found._replace(to_remember=json.dumps(kept).encode())
+        cost += size + _OPEN_BYTES
+    workers.run(calls, tick)
+    return hashed
 
 
 def counter(progress: Progress, stage: str, total: int) -> Tick:

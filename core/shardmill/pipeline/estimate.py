@@ -16,15 +16,18 @@ _TRIAL_BYTES = 500_000_000
 
 
 def estimate_result(
-    read: Read, lots: Sequence[Lot], reused: Mapping[str, Receipt], files: SourceFiles, shard_size: int
+    read: Read | None, lots: Sequence[Lot], reused: Mapping[str, Receipt], files: SourceFiles, shard_size: int
 ) -> BuildResult:
-    """Read a few of the sources that are due, evenly spaced, and scale the kind's estimate by what they give."""
+    """Read a few of the sources that are due, evenly spaced, and scale the kind's estimate by what they give.
+
+    Without `read`, the kind's estimate stands, and the samples that are due go uncounted.
+    """
     due = [lot for lot in lots if lot.id not in reused]
     sized = [pair for lot in due for pair in zip(lot.work(files), lot.sizes.tolist(), strict=True)]
     expected = found = samples = 0.0
     for work, size in sized[:: max(1, math.ceil(len(sized) / _TRIAL_SOURCES))]:
-        source_bytes = 0
-        for event in source_events(read, work):
+        source_bytes = 0 if read else size
+        for event in source_events(read, work) if read else ():
             if isinstance(event, Rows):
                 source_bytes += event.size
                 samples += len(event.keys)

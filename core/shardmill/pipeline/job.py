@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from shardmill.settings import Settings
+from shardmill.settings import Settings, parameters
 from shardmill.store.fields import FieldHint
 from shardmill.store.rows import Block, Sample
 from shardmill.store.view import View
@@ -17,7 +17,8 @@ class Source(NamedTuple):
     Its samples may depend on `key`, on the contents of `files` and on `data` (a JSON value, such as
     a label or a transcript), and on nothing else. `place` only says where to find things, so it
     rebuilds nothing. `size` replaces the files' size as the input to `Job.estimate`. A source with
-    an `error`, found while listing, fails with that message without being read.
+    an `error`, found while listing, fails with that message without being read; its `files` still tell
+    `--min-age` whether it is only half copied.
     """
 
     key: str
@@ -68,6 +69,8 @@ class Job:
     roles: "group" and "stratify" (the defaults of `split`), and "content" (the fields that are the
         data itself, rather than labels or names).
     lists_checksums: put each source file's checksum into the recipe. For sets of a few large files.
+    remembered: hashes to keep in OUT for the next run, beside those of the files.
+    consulted: files outside SRC and the settings' paths that the listing read, or looked for in vain.
     """
 
     command: str
@@ -85,3 +88,11 @@ class Job:
     warnings: Sequence[str] = ()
     lists_checksums: bool = False
     parent: View | None = None
+    remembered: Mapping[str, str] = field(default_factory=dict)
+    consulted: Sequence[Path] = ()
+
+    def listed_from(self) -> list[Path]:
+        """Return all that the job was made from: SRC, the paths among the settings, and `consulted`."""
+        values = [getattr(self.settings, name) for name in parameters(type(self.settings))]
+        items = [item for value in values for item in (value if isinstance(value, tuple) else [value])]
+        return [*self.inputs, *(item for item in items if isinstance(item, Path)), *self.consulted]

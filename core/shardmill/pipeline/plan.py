@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 
 from shardmill.pipeline.digests import SourceFiles, Stamp
 from shardmill.pipeline.job import Job, Source
+from shardmill.pipeline.receipts import Receipt
 from shardmill.store.hashing import hash_keys, json_digest, unit_floats
 from shardmill.store.manifest import FORMAT_VERSION
 
 # Stands for a source's key and small fields, and keeps sizes above zero.
 _BYTES_A_SOURCE = 100
+# A lot's id begins with this much of its recipe's digest.
+_RECIPE_DIGITS = 8
 
 
 class Work(NamedTuple):
@@ -39,7 +42,32 @@ class Lot:
         ]
 
 
-def plan_lots(job: Job, sources: Sequence[Source], files: SourceFiles, shard_size: int) -> list[Lot]:
+def plan_lots(
+    job: Job, stretches: Sequence[Sequence[Source] | Receipt], files: SourceFiles, shard_size: int
+) -> list[Lot]:
+    """Cut each run of sources into lots. A receipt stands for a lot that stays as it is, and gets no sources."""
+    recipe = _recipe(job)
+    lots = []
+    for stretch in stretches:
+        if isinstance(stretch, Receipt):
+            lots.append(Lot(stretch.id, (), np.empty(0)))
+        elif stretch:
+            lots += _cut(job, recipe, stretch, files, shard_size)
+    return lots
+
+
+def made_by_recipe(lot_id: str, job: Job) -> bool:
+    return lot_id.startswith(_recipe(job)[:_RECIPE_DIGITS])
+
+
+def _recipe(job: Job) -> str:
+    varying = {name: hint.varying for name, hint in job.fields.items() if hint.varying}
+    return json_digest(
+        [FORMAT_VERSION, job.command, job.version, job.settings.as_dict(paths=False), job.identity, varying]
+    )
+
+
+def _cut(job: Job, recipe: str, sources: Sequence[Source], files: SourceFiles, shard_size: int) -> list[Lot]:
     stamps, digests = files.stamps, files.digests
     if files.errors:
         sources = [_with_file_error(source, files) for source in sources]
@@ -52,17 +80,14 @@ def plan_lots(job: Job, sources: Sequence[Source], files: SourceFiles, shard_siz
         )
         for source in sources
     ]
-    varying = {name: hint.varying for name, hint in job.fields.items() if hint.varying}
-    recipe = json_digest(
-        [FORMAT_VERSION, job.command, job.version, job.settings.as_dict(paths=False), job.identity, varying]
-    )
     lots = []
     for start, stop in pairwise(lot_bounds([source.key for source in sources], sizes, shard_size)):
         contents = [
             source.key if source.error else (source.key, source.data, [digests[file] for file in source.files])
             for source in sources[start:stop]
         ]
-        lots.append(Lot(json_digest([recipe, shard_size, contents]), sources[start:stop], sizes[start:stop]))
+        lot_id = recipe[:_RECIPE_DIGITS] + json_digest([recipe, shard_size, contents])
+        lots.append(Lot(lot_id, sources[start:stop], sizes[start:stop]))
     return lots
 
 

@@ -1,6 +1,5 @@
 """What a worker does: read sources, and turn what they give into shards."""
 
-import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from shardmill.pipeline.job import Note, Read, Skip
 from shardmill.pipeline.plan import Work
 from shardmill.pipeline.receipts import Receipt, save_receipt
 from shardmill.pipeline.workers import Tick
-from shardmill.store.atomic import new_file, scratch_name
+from shardmill.store.atomic import new_file, rename, scratch_name
 from shardmill.store.fields import FieldHint
 from shardmill.store.rows import Block, Rows, as_rows
 from shardmill.store.shard_writer import ShardWriter
@@ -63,7 +62,8 @@ def source_events(read: Read, work: Work) -> Iterator[Event]:
 def _change_since_hashing(work: Work) -> str | None:
     for file, hashed in zip(work.source.files, work.stamps, strict=True):
         try:
-            if stamp(file) != hashed:
+            # Machines need not agree on inodes.
+            if stamp(file)[:3] != hashed[:3]:
                 return f"{file}: changed while it was being read. Run the command again once it is complete."
         except OSError as error:
             return unreadable(file, error)
@@ -111,10 +111,7 @@ def join_spills(mill: Mill, lot: tuple[str, Sequence[Path]], tick: Tick) -> Rece
                     if key not in failed or isinstance(event, Ended):
                         yield event
 
-    receipt = _store(mill, lot_id, events)
-    for path in paths:
-        path.unlink()
-    return receipt
+    return _store(mill, lot_id, events)
 
 
 class _FailedLate(Exception):
@@ -135,7 +132,7 @@ def _store(mill: Mill, lot_id: str, events: Callable[[Mapping[str, str]], Iterab
     finished = writer.finish()
     receipt.shards = [unfinished.shard for unfinished in finished]
     for path, shard in finished:
-        os.replace(path, mill.workspace.root / shard["file"])
+        rename(path, mill.workspace.root / shard["file"])
     save_receipt(mill.workspace, receipt, keys)
     return receipt
 

@@ -2,16 +2,18 @@
 
 import json
 import os
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardmill.store.manifest import Manifest, Shard, check_shard
 from shardmill.store.workspace import Workspace
 
 _EXAMPLES = 3
-_DAMAGE = (OSError, ValueError, KeyError, TypeError, IndexError, RecursionError)
+_LOT_ID = re.compile(r"[0-9a-f]{32,64}")
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, IndexError, RecursionError, OverflowError)
 
 
 @dataclass
@@ -35,9 +37,20 @@ class Receipt:
         except OSError:
             return False
 
+    def mtimes(self, root: Path) -> list[int]:
+        return [os.stat(f"{root}/{shard['file']}").st_mtime_ns for shard in self.shards]
+
     def for_manifest(self) -> dict[str, Any]:
         """Return the short form: the manifest lists the shards themselves, in the order of the lots."""
         return {name: value for name, value in {**vars(self), "shards": len(self.shards)}.items() if value}
+
+
+class Saved(NamedTuple):
+    """A receipt in .work, with the keys of the sources that were read, and its shards' mtimes when known sound."""
+
+    receipt: Receipt
+    keys: list[str]
+    mtimes: list[int]
 
 
 def combined(receipts: Iterable[Receipt]) -> Receipt:
@@ -70,32 +83,37 @@ def receipt_path(workspace: Workspace, lot_id: str) -> Path:
 
 
 def save_receipt(workspace: Workspace, receipt: Receipt, keys: Iterable[str]) -> None:
-    """Keep a receipt, with the keys of the sources that were read, so that their going can be reported."""
     read = [key for key in keys if key not in receipt.failed]
-    workspace.replace(receipt_path(workspace, receipt.id), json.dumps([vars(receipt), read]).encode())
+    saved = [vars(receipt), read, receipt.mtimes(workspace.root)]
+    workspace.replace(receipt_path(workspace, receipt.id), json.dumps(saved).encode())
 
 
-def load_receipt(workspace: Workspace, lot_id: str) -> tuple[Receipt, list[str]] | None:
+def load_receipt(workspace: Workspace, lot_id: str) -> Saved | None:
     try:
-        entry, keys = json.loads(receipt_path(workspace, lot_id).read_bytes())
+        entry, keys, mtimes = json.loads(receipt_path(workspace, lot_id).read_bytes())
         receipt = _checked(entry)
-        return (receipt, list(map(str, keys))) if receipt.id == lot_id else None
+        return Saved(receipt, list(map(str, keys)), mtimes) if receipt.id == lot_id else None
     except _DAMAGE:
         return None
 
 
 def sweep_receipts(workspace: Workspace, kept: Collection[str]) -> None:
     for path in workspace.work.glob("receipts/*.json"):
-        if path.stem not in kept:
-            path.unlink()
+        if path.stem not in kept and _LOT_ID.fullmatch(path.stem):
+            path.unlink(missing_ok=True)
 
 
 def _checked(entry: dict[str, Any]) -> Receipt:
     receipt = Receipt(**entry)
-    if not (isinstance(receipt.id, str) and receipt.id.isalnum() and isinstance(receipt.sources, int)):
+    if not (_LOT_ID.fullmatch(receipt.id) and isinstance(receipt.sources, int)):
         raise ValueError("not a receipt")
     for shard in receipt.shards:
         check_shard(shard)
-    receipt.failed, receipt.skipped = dict(receipt.failed), dict(receipt.skipped)
-    receipt.notes = {message: (int(count), list(keys)) for message, (count, keys) in dict(receipt.notes).items()}
+    receipt.failed, receipt.skipped = (
+        {str(key): str(reason) for key, reason in dict(reasons).items()}
+        for reasons in (receipt.failed, receipt.skipped)
+    )
+    receipt.notes = {
+        str(message): (int(count), list(map(str, keys))) for message, (count, keys) in dict(receipt.notes).items()
+    }
     return receipt

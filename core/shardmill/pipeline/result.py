@@ -9,9 +9,10 @@ class BuildResult:
     """The outcome of a command that writes a dataset; its fields are the command's JSON.
 
     `skipped` lists {key, reason} for all that was left out, and `failed` the keys among them that
-    could not be read. `gone` has the keys of earlier sources that are no longer there. `notes` lists
-    {message, count, examples}. After a dry run, sizes and counts are estimates, `shards_written` is
-    what would be written, and there is no `fingerprint`.
+    could not be read. `gone` has the keys of earlier sources that are no longer there, and `waiting`
+    those that `min_age` left for a later run. `notes` lists {message, count, examples}. After a dry
+    run, or a check that found shards to make, sizes and counts are estimates, `shards_written` is what
+    would be written, and there is no `fingerprint`. After a check, `changed` means out of date.
     """
 
     samples: int
@@ -25,5 +26,6 @@ class BuildResult:
     skipped: list[dict[str, str]] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
     gone: list[str] = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)
     notes: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

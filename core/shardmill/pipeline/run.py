@@ -60,9 +60,14 @@ def _share(lot: Lot, files: SourceFiles, shares: int, calls: deque[Call], keep: 
     bounds = sorted({0, len(work), *np.searchsorted(ends, np.arange(1, shares) * ends[-1] / shares).tolist()})
     spills: dict[int, Path] = {}
 
+    def joined(receipt: Receipt) -> None:
+        keep(receipt)
+        for path in spills.values():
+            path.unlink(missing_ok=True)
+
     def spilled(start: int, path: Path) -> None:
         spills[start] = path
         if len(spills) == len(bounds) - 1:
-            calls.appendleft(Call(join_spills, (lot.id, [spills[start] for start in bounds[:-1]]), keep))
+            calls.appendleft(Call(join_spills, (lot.id, [spills[start] for start in bounds[:-1]]), joined))
 
     calls.extend(Call(spill_sources, work[start:stop], partial(spilled, start)) for start, stop in pairwise(bounds))

@@ -1,6 +1,5 @@
 """`slice` as a build whose sources are the samples of a parent dataset."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +10,11 @@ import numpy as np
 
 from shardmill.errors import DataError, UsageError
 from shardmill.pipeline.building import build
-from shardmill.pipeline.digests import read_remembered
+from shardmill.pipeline.digests import MEMORY, read_remembered
 from shardmill.pipeline.job import Item, Job, Note, Skip, Source
 from shardmill.pipeline.options import BuildOptions
 from shardmill.pipeline.result import BuildResult
 from shardmill.settings import PathLike, Progress, Settings
-from shardmill.store.atomic import replace_file
 from shardmill.store.dataset import Dataset, open, view_of
 from shardmill.store.fields import FieldHint
 from shardmill.store.hashing import new_checksum
@@ -63,16 +61,13 @@ def slice_dataset(
     """Bring `out` up to date with its parent's samples and splits."""
     if os.path.realpath(dataset) == os.path.realpath(out):
         raise UsageError(f"{out}: is the dataset to be sliced. Give another folder as OUT.")
-    memory = Path(out, WORK, "parent-hashes.json")
-    known = read_remembered(memory)
-    current: dict[str, str] = {}
 
     def make_job() -> Job:
         parent = open(dataset)
         slicer = make_slicer(parent)
         view = view_of(parent)
-        current.clear()
-        sources = list(_parent_sources(view, known, current, options.limit))
+        current: dict[str, str] = {}
+        sources = list(_parent_sources(view, read_remembered(Path(out, WORK, MEMORY)), current, options.limit))
         carried = [name for name in dict.fromkeys([*slicer.carried, "subset"]) if name in parent.fields]
         hints = {
             name: FieldHint(unit=parent.fields[name].unit, classes=parent.fields[name].classes) for name in carried
@@ -92,12 +87,10 @@ def slice_dataset(
             roles=slicer.roles,
             warnings=slicer.warnings,
             parent=view,
+            remembered=current,
         )
 
-    result = build(make_job, out, options, progress)
-    if not options.dry_run and current != known:
-        replace_file(memory, json.dumps(current).encode())
-    return result
+    return build(make_job, out, options, progress)
 
 
 def _parent_sources(
@@ -110,7 +103,7 @@ def _parent_sources(
             break
         samples = view.select(np.arange(first, first + shard["samples"]))
         entries = str(known.get(shard["checksum"], "")).split()
-        if len(entries) != 2 * len(samples):
+        if len(entries) != 2 * len(samples) or not "".join(entries[1::2]).isdecimal():
             _verify(view, first)
             entries = _hash_samples(samples)
         current[shard["checksum"]] = " ".join(entries)

@@ -1,20 +1,19 @@
 """Running tasks in this process, or in a pool of processes that never outlive it."""
 
 import ctypes
-import math
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
+import traceback
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from shardmill.errors import ShardmillError
@@ -23,11 +22,15 @@ Tick: TypeAlias = Callable[[int], None]
 """Adds to the amount of work done."""
 
 _PR_SET_PDEATHSIG = 1
-_POLL_SECONDS = 0.1
+_REPORT_SECONDS = 0.1
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
 class Call(NamedTuple):
-    """A worker runs `function(shared, argument, tick)`; the caller then runs `then(result)`."""
+    """A worker runs `function(shared, argument, tick)`; the caller then runs `then(result)`.
+
+    A cluster runs the function again if its worker is lost, so a repeat must do no harm.
+    """
 
     function: Callable[[Any, Any, Tick], Any]
     argument: Any
@@ -43,109 +46,136 @@ class Workers(Protocol):
         """Work the calls off from the left. A `then` may add more."""
 
 
+class Tally:
+    """A tick that counts, and reports its sum now and then."""
+
+    def __init__(self, report: Callable[[int], None]) -> None:
+        self.done = 0
+        self._report = report
+        self._reported_at = time.monotonic()
+
+    def __call__(self, amount: int) -> None:
+        self.done += amount
+        if time.monotonic() > self._reported_at + _REPORT_SECONDS:
+            self._reported_at = time.monotonic()
+            self._report(self.done)
+
+
+def worker_died() -> ShardmillError:
+    return ShardmillError(
+        "A worker process died; the system may have run out of memory. Run the command again, "
+        "with fewer --jobs or a smaller --shard-size: it goes on from the finished shards."
+    )
+
+
 @contextmanager
 def local_workers(shared: object, count: int) -> Iterator[Workers]:
-    workers = _Pool(shared, count)
+    # A daemonic process, such as a worker of the user's own pool, may have no children.
+    workers = _Pool(shared, 1 if multiprocessing.current_process().daemon else count)
     try:
         yield workers
     finally:
         workers.stop()
 
 
-def usable_cores() -> int:
-    """Count the cores that affinity and a container's CPU quota leave to this process."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            quota, period = " ".join(Path("/sys/fs/cgroup", file).read_text() for file in files).split()
-            if int(quota) > 0:
-                cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
-
-
 class _Pool:
-    """Starts its processes only once there is work for more than one."""
+    """Starts its processes only once there is work for more than one.
+
+    Each has a pipe of its own. The standard pools share one, and wait for ever if a worker is
+    killed halfway through an answer.
+    """
 
     def __init__(self, shared: object, count: int) -> None:
         self.count = count
         self._shared = shared
-        self._executor: ProcessPoolExecutor | None = None
+        self._processes: list[BaseProcess] = []
+        self._idle: list[Connection] = []
+        self._busy: dict[Connection, tuple[Call, int]] = {}
 
     def run(self, calls: deque[Call], tick: Tick) -> None:
         while calls and (self.count == 1 or len(calls) == 1):
             call = calls.popleft()
             call.then(call.function(self._shared, call.argument, tick))
-        if calls:
-            try:
-                self._run_in_processes(calls, tick)
-            except BrokenProcessPool:
-                raise ShardmillError(
-                    "A worker process died; the system may have run out of memory. Run the command again, "
-                    "with fewer --jobs or a smaller --shard-size: it goes on from the finished shards."
-                ) from None
+        while calls or self._busy:
+            while calls and len(self._busy) < self.count:
+                pipe, call = self._idle.pop() if self._idle else self._start(), calls.popleft()
+                self._busy[pipe] = call, 0
+                try:
+                    pipe.send((call.function, call.argument))
+                except ConnectionError:
+                    raise worker_died() from None
+            ready = wait(list(self._busy))
+            for pipe in [pipe for pipe in self._busy if pipe in ready]:
+                self._receive(pipe, tick)
 
-    def _run_in_processes(self, calls: deque[Call], tick: Tick) -> None:
-        executor = self._executor or self._start()
-        running: dict[Future[Any], Call] = {}
-        reported = sum(self._ticks)
-        while calls or running:
-            while calls and len(running) <= self.count:
-                call = calls.popleft()
-                with warnings.catch_warnings():
-                    # Python warns of forking beside threads. Our workers use none of the parent's.
-                    warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
-                    running[executor.submit(_work, call.function, call.argument)] = call
-            finished, _ = wait(running, _POLL_SECONDS, FIRST_COMPLETED)
-            for future in finished:
-                running.pop(future).then(future.result())
-            done = sum(self._ticks)
-            tick(done - reported)
-            reported = done
+    def _receive(self, pipe: Connection, tick: Tick) -> None:
+        try:
+            state, done, value = pipe.recv()
+        except (EOFError, OSError):
+            raise worker_died() from None
+        if state == "raised":
+            raise value
+        call, reported = self._busy[pipe]
+        self._busy[pipe] = call, done
+        tick(done - reported)
+        if state == "returned":
+            del self._busy[pipe]
+            self._idle.append(pipe)
+            call.then(value)
 
-    def _start(self) -> ProcessPoolExecutor:
+    def _start(self) -> Connection:
         # Fork starts at once, shares the imports, and needs no __main__ guard in the user's script.
-        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        self._ticks = context.RawArray("q", self.count)
-        self._executor = ProcessPoolExecutor(
-            self.count, context, _start_worker, (self._shared, self._ticks, context.Value("i"), os.getpid())
-        )
-        return self._executor
+        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        ours, theirs = multiprocessing.Pipe()
+        process = context.Process(target=_serve, args=(theirs, self._shared, os.getpid()), daemon=True)
+        # The child must not run our signal handlers before it has set its own.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        try:
+            with theirs, warnings.catch_warnings():
+                # Python warns of forking beside threads. Our workers use none of the parent's.
+                warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
+                process.start()
+            self._processes.append(process)
+        except OSError as error:
+            ours.close()
+            raise ShardmillError(f"A worker process cannot be started ({error.strerror}). Use fewer --jobs.") from None
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return ours
 
     def stop(self) -> None:
-        if self._executor is not None:
-            # Busy or not: whatever they have finished is on disk.
-            for process in list(self._executor._processes.values()):
-                process.kill()
-            self._executor.shutdown(cancel_futures=True)
+        # Busy or not: whatever they have finished is on disk.
+        for process in self._processes:
+            process.kill()
+        for process in self._processes:
+            process.join()
+        for pipe in [*self._idle, *self._busy]:
+            pipe.close()
 
 
-_shared: object
-_tick: Tick
-
-
-def _start_worker(shared: object, ticks: Any, started: Any, parent: int) -> None:
-    global _shared, _tick
+def _serve(pipe: Connection, shared: object, parent: int) -> None:
     # The parent handles Ctrl-C, and ends its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    with started.get_lock():
-        own = started.value
-        started.value += 1
-
-    def tick(amount: int) -> None:
-        ticks[own] += amount
-
-    _shared, _tick = shared, tick
+    with suppress(EOFError, ConnectionError):
+        while True:
+            function, argument = pipe.recv()
+            tally = Tally(lambda done: pipe.send(("working", done, None)))
+            try:
+                result = function(shared, argument, tally)
+            except Exception as error:
+                if not isinstance(error, ShardmillError):
+                    error.add_note(f"In a worker:\n{traceback.format_exc()}")
+                pipe.send(("raised", tally.done, error))
+            else:
+                pipe.send(("returned", tally.done, result))
 
 
 def _end_with(parent: int) -> None:
     while os.getppid() == parent:
-        time.sleep(5 * _POLL_SECONDS)
+        time.sleep(0.5)
     os._exit(1)
-
-
-def _work(function: Callable[[Any, Any, Tick], Any], argument: Any) -> Any:
-    return function(_shared, argument, _tick)

@@ -1,6 +1,5 @@
 """`shardmill.write`: a dataset from any iterable of samples."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from shardmill.pipeline.options import BuildOptions
 from shardmill.pipeline.receipts import sweep_receipts
 from shardmill.pipeline.result import BuildResult
 from shardmill.settings import PathLike
+from shardmill.store.atomic import rename
 from shardmill.store.fields import FieldHint
 from shardmill.store.hashing import file_checksum
 from shardmill.store.manifest import new_manifest
@@ -61,7 +61,7 @@ def write(
                 target = root / shard["file"]
                 if not target.exists() or file_checksum(target) != shard["checksum"]:
                     written.append((target, target.exists()))
-                    os.replace(path, target)
+                    rename(path, target)
             check_sample_keys(root, manifest)
         except DataError:
             for target, existed in written:

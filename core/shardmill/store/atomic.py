@@ -1,6 +1,8 @@
 """Writing files so that a crash leaves the old content or the new, never a mixture."""
 
+import errno
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +10,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shardmill.errors import ShardmillError
+
+SCRATCH_NAME = re.compile(r"\.[0-9a-f]{16}\.tmp")
 
 
 def scratch_name(folder: Path) -> Path:
@@ -51,18 +55,26 @@ def replace_file(path: Path, content: bytes, scratch: Path | None = None) -> boo
     unfinished = scratch_name(scratch or path.parent)
     with new_file(unfinished) as file:
         file.write(content)
+    rename(unfinished, path)
+    sync_folder(path.parent)
+    return True
+
+
+def rename(unfinished: Path, path: Path) -> None:
     try:
         os.replace(unfinished, path)
     except OSError as error:
-        unfinished.unlink()
+        unfinished.unlink(missing_ok=True)
         raise write_error(path, error) from None
-    sync_folder(path.parent)
-    return True
 
 
 def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise write_error(folder, error) from None
     finally:
         os.close(descriptor)

@@ -2,14 +2,22 @@
 
 import fcntl
 import os
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardmill.errors import DataError, DatasetBusyError, some
-from shardmill.store.atomic import replace_file, sync_folder, write_error
+from shardmill.errors import DataError, DatasetBusyError, ShardmillError, some
+from shardmill.store.atomic import (
+    SCRATCH_NAME,
+    holds,
+    new_file,
+    rename,
+    replace_file,
+    scratch_name,
+    sync_folder,
+    write_error,
+)
 from shardmill.store.manifest import MANIFEST, SHARD_FILE, Manifest, NewerFormatError, read_manifest
 
 WORK = ".work"
@@ -34,15 +42,37 @@ class Workspace:
 
     def replace(self, path: Path, content: bytes) -> bool:
         """Write a small file atomically, unless it has this content already."""
-        if not path.parent.is_dir():
-            path.parent.mkdir(exist_ok=True)
-            sync_folder(path.parent.parent)
+        _make_folder(path.parent)
         return replace_file(path, content, self.scratch)
 
-    def commit(self, manifest: Manifest) -> bool:
-        """Make the shards that are in place the dataset, and return whether it changed."""
+    def commit(self, manifest: Manifest, splits: Mapping[Path, bytes | None] | None = None) -> bool:
+        """Make the shards that are in place the dataset, and return whether it changed.
+
+        `splits` are files to write, or with None to delete, along with it. All is written before
+        anything is renamed, so that a full disk changes nothing.
+        """
+        changes = {self.root / MANIFEST: manifest.encode(), **(splits or {})}
+        staged: dict[Path, Path | None] = {}
+        for path, content in changes.items():
+            if content is None:
+                staged[path] = None
+            elif not holds(path, content):
+                _make_folder(path.parent)
+                staged[path] = unfinished = scratch_name(self.scratch)
+                with new_file(unfinished) as file:
+                    file.write(content)
+        # Also when the manifest stays, since a lost shard may have been made again.
         sync_folder(self.root / "shards")
-        return self.replace(self.root / MANIFEST, manifest.encode())
+        if staged:
+            sync_folder(self.root)
+        for path, ready in staged.items():
+            if ready is None:
+                path.unlink(missing_ok=True)
+            else:
+                rename(ready, path)
+        for folder in dict.fromkeys(path.parent for path in staged):
+            sync_folder(folder)
+        return bool(staged)
 
     def sweep_shards(self, kept: Iterable[str]) -> None:
         """Delete the shards that are not `kept`. Files under other names are not ours."""
@@ -75,9 +105,15 @@ def existing_manifest(root: Path) -> Manifest | None:
 def claimed(root: Path, *, wait: bool = False) -> Iterator[Workspace]:
     """Hold a dataset's lock. The system releases it if the process dies, so it is never stale."""
     workspace = Workspace(root)
+    for name in (WORK, f"{WORK}/scratch", f"{WORK}/receipts", f"{WORK}/lock", "shards", "splits"):
+        if os.path.islink(root / name):
+            raise DataError(
+                f"{root / name}: is a link, and a build changes nothing outside OUT. "
+                "Put what it points to in its place, or make OUT itself the link."
+            )
+    for folder in (workspace.work, workspace.scratch, root / "shards"):
+        _make_folder(folder)
     try:
-        for folder in (workspace.work, workspace.scratch, root / "shards"):
-            folder.mkdir(parents=True, exist_ok=True)
         lock = os.open(workspace.work / "lock", os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
         raise write_error(root, error) from None
@@ -91,6 +127,11 @@ def claimed(root: Path, *, wait: bool = False) -> Iterator[Workspace]:
                 ) from None
             fcntl.flock(lock, fcntl.LOCK_EX)
             workspace = Workspace(root, waited=True)
+        except OSError as error:
+            raise ShardmillError(
+                f"{root}: its file system gives no locks ({error.strerror}). Mount it with them "
+                "(on Lustre, `flock`), or build on another disk and copy the dataset."
+            ) from None
         _empty(workspace.scratch)
         try:
             yield workspace
@@ -102,7 +143,18 @@ def claimed(root: Path, *, wait: bool = False) -> Iterator[Workspace]:
 
 def _empty(folder: Path) -> None:
     for path in folder.iterdir():
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
+        if SCRATCH_NAME.fullmatch(path.name):
             path.unlink(missing_ok=True)
+
+
+def _make_folder(folder: Path) -> None:
+    if folder.is_dir() or folder == folder.parent:
+        return
+    _make_folder(folder.parent)
+    try:
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise write_error(folder, error) from None
+    # The folder above OUT may be closed to reading.
+    with suppress(PermissionError):
+        sync_folder(folder.parent)

@@ -67,7 +67,7 @@ def list_records(paths: Sequence[Path], settings: RecordSettings, limit: int | N
             sources.append(_source(key, header, record, len(leads), settings))
             layouts[file] = _Layout(key, settings.resample or header.rate_hz, leads)
         except DataError as error:
-            sources.append(Source(key, place=record, error=str(error)))
+            sources.append(Source(key, (file,), place=record, error=str(error)))
     sources = sorted((source for source in sources if source.place.header not in named), key=lambda one: one.key)
     attrs, warnings = _common_layout([layouts[one.place.header] for one in sources[:limit] if not one.error], settings)
     orphans = [

@@ -1,0 +1,131 @@
+"""Knowing from stats alone that a command has nothing to do.
+
+Listing and planning cost many times what stats do. So a build over many files leaves a seal: the
+command, every file and folder that it could have looked at, a digest of their stamps, and its result.
+"""
+
+import json
+import os
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import shardmill
+from shardmill.errors import DataError
+from shardmill.inputs.folders import folders_under
+from shardmill.pipeline.digests import SourceFiles, clock_tick_ns
+from shardmill.pipeline.job import Job
+from shardmill.pipeline.options import BuildOptions
+from shardmill.pipeline.result import BuildResult
+from shardmill.settings import PathLike, Settings
+from shardmill.store.hashing import json_digest, new_checksum
+from shardmill.store.manifest import MANIFEST
+from shardmill.store.workspace import Workspace, claimed
+
+# Fewer files are listed in a moment.
+MIN_FILES = 2000
+
+_SEAL = "seal.json"
+_STAMP = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+_PACK = struct.Struct("<qqqQ").pack
+_FAILURES = (OSError, DataError, struct.error)
+
+
+def sealed_result(
+    command: str, inputs: Sequence[PathLike], settings: Settings, out: PathLike, options: BuildOptions
+) -> BuildResult | None:
+    """Return the last build's result if this is the same command and nothing has been touched since."""
+    workspace = Workspace(Path(out))
+    if options.force or options.dry_run or not (workspace.work / _SEAL).exists():
+        return None
+    request = _request(command, inputs, settings, options)
+    if not options.writes:
+        return _unbroken(workspace, request)
+    with claimed(workspace.root, wait=options.wait):
+        return _unbroken(workspace, request)
+
+
+def _unbroken(workspace: Workspace, request: str) -> BuildResult | None:
+    with suppress(*_FAILURES, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        seal = json.loads((workspace.work / _SEAL).read_bytes())
+        if seal["request"] == request and seal["digest"] == _digest(seal["watched"], workspace, seal["result"]):
+            return BuildResult(**seal["result"])
+    return None
+
+
+def renew_seal(
+    workspace: Workspace, job: Job, options: BuildOptions, files: SourceFiles, result: BuildResult, listed_ns: int
+) -> None:
+    """Seal a build whose sources were listed after `listed_ns`, if nothing is left to try and none has changed."""
+    content = None
+    # A kind may look for companions beside a file that it is given, and only folders show what is new.
+    if len(files.stamps) >= MIN_FILES and not (result.failed or result.waiting) and all(map(os.path.isdir, job.inputs)):
+        with suppress(*_FAILURES):
+            watched = _watched(job, files)
+            repeated = replace(result, shards_written=0, shards_reused=result.shards, changed=False, gone=[])
+            seal = {
+                "request": _request(job.command, job.inputs, job.settings, options),
+                "result": asdict(repeated),
+                "digest": _digest(watched, workspace, asdict(repeated), settled_ns=listed_ns),
+                "watched": watched,
+            }
+            content = json.dumps(seal).encode()
+    if content is None:
+        (workspace.work / _SEAL).unlink(missing_ok=True)
+    else:
+        workspace.replace(workspace.work / _SEAL, content)
+
+
+def _request(command: str, inputs: Sequence[PathLike], settings: Settings, options: BuildOptions) -> str:
+    # A sealed source has been old enough, unless --min-age has changed.
+    chosen = [options.shard_size, options.limit, options.min_age]
+    paths = [str(Path(path)) for path in inputs]
+    return json_digest(
+        [shardmill.__version__, shardmill.__file__, command, os.getcwd(), paths, settings.as_dict(), chosen]
+    )
+
+
+def _watched(job: Job, files: SourceFiles) -> dict[str, str]:
+    """Return the names to watch in each folder, with a slash between them; "." is the folder itself."""
+    names: dict[str, list[str]] = {}
+    # Our own code too: its results can be corrected without a release.
+    loose = set(map(str, Path(shardmill.__file__).parent.rglob("*.py"))).union(files.stamps)
+    for path in job.listed_from():
+        if not os.path.isdir(path):
+            loose.add(str(path))
+            continue
+        for folder, _, entries in folders_under(path):
+            names[folder] = [".", *(entry.name for entry in entries)]
+            loose.difference_update([entry.path for entry in entries])
+    for folder, name in map(os.path.split, sorted(loose)):
+        names.setdefault(folder or ".", []).append(name)
+    return {folder: "/".join(listed) for folder, listed in names.items()}
+
+
+def _digest(
+    watched: Mapping[str, str], workspace: Workspace, result: Mapping[str, Any], settled_ns: int | None = None
+) -> str:
+    """Digest the stamps of what is watched and of the dataset. Raise DataError if one is too new to trust."""
+    checksum = new_checksum()
+    checksum.update(json.dumps([list(watched.items()), result]).encode())
+    for folder, names in watched.items():
+        stamps = _stamps(folder, names.split("/"))
+        if settled_ns and (newest := max(stamp[2] for stamp in stamps)) + clock_tick_ns(newest) > settled_ns:
+            raise DataError(f"{folder}: changed during the build.")
+        checksum.update(b"".join([_PACK(*stamp) for stamp in stamps]))
+    # Not their ctimes, which `cp -al` changes.
+    stored = [MANIFEST, *(f"shards/{name}" for name in sorted(os.listdir(workspace.root / "shards")))]
+    checksum.update(repr([stored, [stamp[:2] for stamp in _stamps(workspace.root, stored)]]).encode())
+    return checksum.hexdigest()
+
+
+def _stamps(folder: PathLike, names: Iterable[str]) -> list[tuple[int, int, int, int]]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return [_STAMP(os.stat(name, dir_fd=descriptor)) for name in names]
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,100 @@
+"""`--min-age`: leaving young sources for a later run, without losing what OUT already has of them."""
+
+import os
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardmill.errors import DataError, some
+from shardmill.inputs.folders import files_under
+from shardmill.pipeline.digests import SourceFiles, Stamp, stamp_files
+from shardmill.pipeline.job import Job, Source
+from shardmill.pipeline.plan import made_by_recipe
+from shardmill.pipeline.receipts import Receipt, load_receipt
+from shardmill.store.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to plan, in dataset order: runs of sources and, between them, lots of OUT that stay as they are.
+
+    `waiting` has the keys that are left for later, and `held` those of all sources in the lots that stay.
+    """
+
+    stretches: Sequence[Sequence[Source] | Receipt]
+    waiting: Sequence[str] = ()
+    held: Collection[str] = ()
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source for stretch in self.stretches if not isinstance(stretch, Receipt) for source in stretch]
+
+
+def select_sources(
+    job: Job,
+    sources: Sequence[Source],
+    files: SourceFiles,
+    min_age: float | None,
+    workspace: Workspace,
+    committed: Mapping[str, Receipt],
+) -> Selection:
+    if not min_age:
+        return Selection([sources])
+    since = time.time_ns() - int(min_age * 1e9)
+    waiting = [source.key for source in sources if _is_young(source, files, since)]
+    saved = {lot_id: load_receipt(workspace, lot_id) for lot_id in committed}
+    owners = {key: lot_id for lot_id, record in saved.items() if record for key in record.keys}
+    listed = {source.key for source in job.sources}
+    # A list of labels that is half copied makes sources seem gone.
+    if (gone := [key for key in owners if key not in listed]) and _has_young_list(job, files, since):
+        waiting += gone
+    if waiting and not all(saved.values()):
+        raise _cannot_keep(workspace.root, waiting, "without its .work folder, OUT does not know which of them it has")
+    young = set(waiting)
+    holding = {owners[key] for key in waiting if key in owners}
+    if not holding:
+        return Selection([[source for source in sources if source.key not in young]], waiting)
+    for lot_id in holding:
+        named = (key for key in waiting if owners.get(key) == lot_id)
+        if not made_by_recipe(lot_id, job):
+            raise _cannot_keep(workspace.root, list(named), "OUT has their samples under other parameters")
+        if not committed[lot_id].is_in_place(workspace.root):
+            raise _cannot_keep(workspace.root, list(named), "the shard with their samples is missing or cut off")
+    owners.update({key: lot_id for lot_id in holding for key in committed[lot_id].failed})
+    # Planning within the old bounds keeps a half-copied file's size from moving them.
+    runs: dict[str, list[Source]] = {lot_id: [] for lot_id in committed}
+    owner = next(iter(runs))
+    for source in sources:
+        owner = owners.get(source.key, owner)
+        if source.key not in young and owners.get(source.key) not in holding:
+            runs[owner].append(source)
+    stretches: list[Sequence[Source] | Receipt] = []
+    for lot_id, run in runs.items():
+        stretches += [committed[lot_id], run] if lot_id in holding else [run]
+    return Selection(stretches, waiting, {key for key, lot_id in owners.items() if lot_id in holding})
+
+
+def _written_ns(stamp: Stamp) -> int:
+    # An mtime from a wrong clock can lie in the future; the ctime is this system's own.
+    return min(stamp[1], stamp[2])
+
+
+def _is_young(source: Source, files: SourceFiles, since: int) -> bool:
+    stamps = [files.stamps[file] for file in source.files if file in files.stamps]
+    # A copy that keeps mtimes has old ones on the files that have arrived while others are still to come.
+    incomplete = len(stamps) < len(source.files)
+    return any((stamp[2] if incomplete else _written_ns(stamp)) > since for stamp in stamps)
+
+
+def _has_young_list(job: Job, files: SourceFiles, since: int) -> bool:
+    paths = [path for path in job.listed_from() if os.path.exists(path)]
+    others = stamp_files(file for path in paths for _, file in files_under(path) if file not in files.stamps)
+    return any(_written_ns(stamp) > since for stamp in others.stamps.values())
+
+
+def _cannot_keep(root: Path, keys: Sequence[str], cause: str) -> DataError:
+    return DataError(
+        f"{root}: some sources are younger than --min-age ({some(keys, 3)}), and {cause}, so nothing was committed. "
+        "Run the command again once they are old enough, or without --min-age."
+    )
