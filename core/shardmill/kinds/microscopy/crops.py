@@ -1,0 +1,160 @@
+"""What the loader reads for `Splitting`: small crops of large frames, which are never copied whole."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.errors import DataError
+from shardmill.kinds.microscopy.empties import EmptyPatches
+from shardmill.kinds.microscopy.frames import frame_name, frame_shapes
+from shardmill.kinds.microscopy.grids import Grid, Numbering, padded, piece_inside
+from shardmill.kinds.microscopy.intensities import ceiling_in
+from shardmill.kinds.microscopy.levels import Pyramid
+from shardmill.kinds.microscopy.settings import PadMode
+from shardmill.loading.reading import Reading, Request
+from shardmill.store.copies import Copy
+from shardmill.store.dataset import Dataset, training_part, view_of
+from shardmill.store.view import View
+
+
+@dataclass(frozen=True)
+class Replacement:
+    channel: int
+    probability: float
+    threshold: float
+    allow_negative: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cropping:
+    """`uncorrelated` is a probability."""
+
+    grid: Grid
+    pad_mode: PadMode
+    levels: int
+    ceiling: float
+    random: bool
+    uncorrelated: float
+    replacement: Replacement | None
+
+
+class Crops(Reading):
+    """An item is a patch number. `channels` is (batch, levels, C, P, P), in the stored dtype.
+
+    Each channel of a crop has an origin (frame, y, x). Its frame counts in the whole dataset,
+    because empty windows come from the train part, whichever part is read.
+    """
+
+    def __init__(self, dataset: Dataset, keep: Sequence[str], cropping: Cropping) -> None:
+        super().__init__(dataset, ["image", *keep])
+        self._dataset, self._keep, self._cropping = dataset, list(keep), cropping
+        shapes = frame_shapes(dataset)
+        self._numbering = Numbering(cropping.grid, shapes[:, 1:], partial(frame_name, dataset))
+        self._channels = np.arange(shapes[0, 0])
+        self._corner_counts = np.maximum(shapes[:, 1:] - cropping.grid.patch, 0) + 1
+        self._stored_rows = self.view.stored_rows(np.arange(len(dataset)))
+        whole = View(self.view.storage)
+        self._starts, self._shapes = whole.locate("image", np.arange(len(whole)))
+        self._dtype = self.view.storage.column("image").dtype
+        self._ceiling = ceiling_in(cropping.ceiling, self._dtype)
+        self._empties: tuple[EmptyPatches, NDArray[np.int64]] | None = None
+        self._pyramid = None
+        if cropping.levels > 1:
+            smallest = int(shapes[:, 1:].min(axis=1).argmin())
+            if cropping.levels > (most := int(shapes[smallest, 1:].min()).bit_length()):
+                raise DataError(
+                    f"{frame_name(dataset, smallest)} is too small for so many levels. Take at most {most}."
+                )
+            self._pyramid = Pyramid(self._shapes, self._dtype, cropping.levels, self._ceiling)
+
+    def __len__(self) -> int:
+        return len(self._numbering)
+
+    def samples(self, items: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self._numbering.frames(items)
+
+    def variants(self, items: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.subtract(items, self._numbering.firsts[self.samples(items)])
+
+    def empties(self, rule: Replacement) -> tuple[EmptyPatches, NDArray[np.int64]]:
+        """Return the train part's empty windows, found once, and its frames' places in the whole dataset."""
+        if self._empties is None:
+            train, patch = training_part(self._dataset), self._cropping.grid.patch
+            found = EmptyPatches(train, patch, rule.threshold, channel=rule.channel, allow_negative=rule.allow_negative)
+            self._empties = found, view_of(train).stored_rows(np.arange(len(train)))
+        return self._empties
+
+    def plan(self, request: Request) -> dict[str, Any]:
+        cropping, count = self._cropping, len(request.items)
+        frames = self.samples(request.items)
+        is_uncorrelated, is_emptied = np.zeros((2, count), bool)
+        if request.augment:
+            # One call for all, because each call costs more than its numbers.
+            draws = request.draws.uniform("crop", shape=(1 + len(self._channels), 3))
+            chances, draws = draws[:, 0], draws[:, 1:]
+        if request.augment and cropping.random:
+            corners = (draws[:, 0, 1:] * self._corner_counts[frames]).astype(np.int64)
+        else:
+            corners = self._numbering.corners(request.items)
+        origins = np.empty((count, len(self._channels), 3), np.int64)
+        origins[:, :, 0], origins[:, :, 1:] = self._stored_rows[frames, None], corners[:, None]
+        if request.augment and cropping.uncorrelated:
+            is_uncorrelated = chances[:, 0] < cropping.uncorrelated
+            own = draws[is_uncorrelated, 1:]
+            others = self.samples((own[..., 0] * len(self)).astype(np.int64))
+            origins[is_uncorrelated, 1:, 0] = self._stored_rows[others]
+            origins[is_uncorrelated, 1:, 1:] = own[..., 1:] * self._corner_counts[others]
+        if request.augment and cropping.replacement:
+            is_emptied = chances[:, 1] < cropping.replacement.probability
+            empties, stored_rows = self.empties(cropping.replacement)
+            windows = empties.corners((chances[is_emptied, 2] * empties.count).astype(np.int64))
+            windows[:, 0] = stored_rows[windows[:, 0]]
+            origins[is_emptied, cropping.replacement.channel] = windows
+        return {
+            **(self.view.plan(self._keep, frames) if self._keep else {}),
+            "channels": self._fetch(origins),
+            "frame_position": frames,
+            "corner": corners,
+            "origins": origins,
+            "is_uncorrelated": is_uncorrelated,
+            "is_emptied": is_emptied,
+        }
+
+    def _fetch(self, origins: NDArray[np.int64]) -> Copy | Callable[[], NDArray[Any]]:
+        side, itemsize = self._cropping.grid.patch, self._dtype.itemsize
+        frames, corners = origins[..., 0], origins[..., 1:]
+        sizes = self._shapes[frames, 1:]
+        if self._pyramid or (self._cropping.grid.tiling == "pad" and ((corners < 0) | (corners + side > sizes)).any()):
+            return partial(self._cut, origins.copy())
+        heights, widths = sizes[..., 0], sizes[..., 1]
+        firsts = (
+            self._starts[frames] + ((self._channels * heights + corners[..., 0]) * widths + corners[..., 1]) * itemsize
+        )
+        rows = firsts[..., None] + (widths * itemsize)[..., None] * np.arange(side)
+        return Copy(rows, side * itemsize, (len(origins), 1, len(self._channels), side, side), self._dtype)
+
+    def _cut(self, origins: NDArray[np.int64]) -> NDArray[Any]:
+        """Cut crops that need padding or context, one at a time."""
+        side, mode = self._cropping.grid.patch, self._cropping.pad_mode
+        crops = np.empty((len(origins), self._cropping.levels, len(self._channels), side, side), self._dtype)
+        for crop, places in zip(crops, origins.tolist(), strict=True):
+            together = all(place == places[0] for place in places)
+            for channel, (frame, y, x) in enumerate(places[:1] if together else places):
+                channels = slice(None) if together else slice(channel, channel + 1)
+                for out, image in zip(crop, self._levels(frame), strict=True):
+                    # The centre of a tiny patch can fall just outside a halved frame.
+                    top, left = min(y, image.shape[1] - 1), min(x, image.shape[2] - 1)
+                    piece = piece_inside(image[channels], top, left, side)
+                    if piece.shape[1:] != (side, side):
+                        piece = padded(np.minimum(piece, self._ceiling), top, left, side, mode)
+                    out[channels] = piece
+                    y, x = (y + side // 2) // 2 - side // 2, (x + side // 2) // 2 - side // 2
+        return crops
+
+    def _levels(self, frame: int) -> list[NDArray[Any]]:
+        image = np.ndarray(self._shapes[frame], self._dtype, self.view.storage.arena.bytes, self._starts[frame])
+        return [image, *self._pyramid.levels(frame, image)] if self._pyramid else [image]

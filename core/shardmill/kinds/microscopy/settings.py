@@ -1,0 +1,110 @@
+"""The parameters of the microscopy commands."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from shardmill.errors import UsageError
+from shardmill.kinds import Command, Kind
+from shardmill.settings import REQUIRED, Settings, flag, option
+
+Tiling: TypeAlias = Literal["shift", "trim", "pad"]
+PadMode: TypeAlias = Literal[
+    "reflect", "symmetric", "edge", "wrap", "constant", "linear_ramp", "maximum", "mean", "median", "minimum"
+]
+
+MAX_PATCH = 16_384
+_THRESHOLD_HELP = "A window is empty if its maximum is below this raw value."
+_NEGATIVE_HELP = "Count windows whose maximum is below 0 as empty too, for background-subtracted data."
+
+
+def check_grid(patch: int, grid: int | None, spell: Callable[[str], str] = str) -> None:
+    if grid is not None and (grid > patch or (patch - grid) % 2):
+        raise UsageError(
+            f"{spell('grid')} ({grid}) must be at most {spell('patch')} ({patch}) and differ from it by an even "
+            f"number, so that the margins are equal. Try {min(patch, grid + 1)}."
+        )
+
+
+def _axes(value: Any) -> str:
+    axes = str(value).strip().upper()
+    if not re.fullmatch("[A-Z]+", axes) or len(set(axes)) < len(axes) or not {"Y", "X"} <= set(axes):
+        raise ValueError("one letter for each axis, each once, with Y and X among them, such as ZCYX")
+    return axes
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackSettings(Settings):
+    axes: str | None = option(
+        None,
+        "A letter for each axis of the files: Y, X, C (or S) for channels, any other for frames. "
+        "Default: what each file says.",
+        parse=_axes,
+        metavar="ZCYX",
+    )
+    channel_files: tuple[str, ...] | None = option(
+        None,
+        "Each channel has its own file: the parts in which their names differ, in channel order.",
+        metavar="d0,d1",
+    )
+    fill_nan: float | None = option(None, "Store this in place of NaN and infinite values.")
+
+    def check(self) -> None:
+        marks = self.channel_files
+        if marks is not None and (not marks or not all(marks) or len({*map(str.lower, marks)}) < len(marks)):
+            raise UsageError("--channel-files must name each channel's part of the file name once, as in d0,d1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchSettings(Settings):
+    patch: int = option(REQUIRED, "Side of a patch in pixels; 64 is usual.", minimum=1, maximum=MAX_PATCH)
+    grid: int | None = option(None, "Step between patches. Default: a patch's side.", minimum=1)
+    tiling: Tiling = option("shift", "At the edge: shift the last patch inwards, drop the rest, or pad.")
+    pad_mode: PadMode = option("reflect", "How to pad: a mode of numpy.pad.", metavar="MODE")
+    empty_threshold: float | None = option(None, f"{_THRESHOLD_HELP} Without it, none is.")
+    empty_channel: int = option(0, "The channel that decides what is empty.", minimum=0)
+    allow_negative: bool = option(False, _NEGATIVE_HELP)
+    keep: Literal["all", "content", "empty"] = option("all", "Which patches to store.")
+
+    def check(self) -> None:
+        check_grid(self.patch, self.grid, flag)
+        if self.keep != "all" and self.empty_threshold is None:
+            raise UsageError(f"--keep {self.keep} needs --empty-threshold. `shardmill plot` helps to choose one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FramePlotSettings(Settings):
+    patch: int | None = option(
+        None, "Side of a window. Default: 64, or half of a small frame.", minimum=1, maximum=MAX_PATCH
+    )
+    grid: int | None = option(None, "Draw the cells of the patch grid with this step.", minimum=1)
+    tiling: Tiling = option("shift", "That grid's tiling.")
+    empty_threshold: float | None = option(None, f"Shade the empty windows. {_THRESHOLD_HELP}")
+    empty_channel: int | None = option(None, "Draw only this channel.", minimum=0)
+    allow_negative: bool = option(False, _NEGATIVE_HELP)
+    ceiling: float | None = option(None, "Mark this ceiling in the histograms.")
+    ceiling_quantile: float = option(1.0, "Or mark this quantile of the training frames.", above=0, maximum=1)
+
+
+KIND = Kind(
+    commands=(
+        Command(
+            verb="preprocess",
+            name="microscopy",
+            function="preprocess",
+            settings=StackSettings,
+            summary="Store the frames of TIFF or .npy stacks, in their own dtype.",
+            example="shardmill preprocess microscopy plate/ frames --channel-files d0,d1",
+        ),
+        Command(
+            verb="slice",
+            name="microscopy",
+            function="slice_patches",
+            settings=PatchSettings,
+            summary="Cut microscopy frames into a grid of patches, and mark the empty ones.",
+            example="shardmill slice microscopy frames patches --patch 64 --empty-threshold 200 --keep content",
+        ),
+    ),
+    plot_settings=FramePlotSettings,
+)

@@ -1,0 +1,96 @@
+"""The steps of `Splitting`. Up to `Mix`, they work on `channels`: (batch, levels, C, P, P)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardmill.kinds.microscopy.intensities import ceiling_in
+from shardmill.loading.task import Batch, StepContext
+
+# torch moves unsigned integers above 8 bits only under another name.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+def applied_ceiling(statistics: Mapping[str, Any], *, is_mixed: bool) -> float:
+    """An image that came as the sum of its channels may reach the sum of their ceilings."""
+    return float(statistics["ceiling"] * (statistics["channels"] if is_mixed and statistics["input"] == "sum" else 1))
+
+
+@dataclass(frozen=True)
+class FlipRotate:
+    """In training, give each sample one of the square's 8 symmetries.
+
+    The bits of `symmetry` say what was done, in order: 1 upside down, 2 left to right, 4 transposed.
+    """
+
+    def __call__(self, batch: Batch, context: StepContext) -> None:
+        channels = batch["channels"]
+        if not context.augment:
+            batch["symmetry"] = context.tensor(np.zeros(len(channels), np.int64))
+            return
+        symmetries = context.draws.integers("symmetry", 0, 8)
+        batch["symmetry"] = context.tensor(symmetries)
+        values = channels.view(_SIGNED.get(channels.dtype, channels.dtype))
+        for bit, change in ((1, lambda x: x.flip(-2)), (2, lambda x: x.flip(-1)), (4, lambda x: x.mT)):
+            chosen = context.tensor(np.flatnonzero(symmetries & bit))
+            values.index_copy_(0, chosen, change(values.index_select(0, chosen)))
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Convert to float32, and bring what is above the ceiling down to it."""
+
+    def __call__(self, batch: Batch, context: StepContext) -> None:
+        raw = batch["channels"]
+        ceiling = applied_ceiling(context.statistics, is_mixed=raw.shape[2] == 1)
+        ceiling = float(ceiling_in(ceiling, np.dtype(context.dataset.fields["image"].dtype)))
+        batch["channels"] = context.empty(raw.shape, torch.float32).copy_(raw).clamp_(max=ceiling)
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Make `input` from the channels, and `target` from level 0. A single channel is the input as it is."""
+
+    alpha_ranges: tuple[tuple[float, float], ...] | None
+
+    def __call__(self, batch: Batch, context: StepContext) -> None:
+        channels = batch.pop("channels")
+        count, levels, channel_count, *size = channels.shape
+        if channel_count == 1:
+            batch["input"] = channels[:, :, 0]
+            return
+        mixing, targets = context.statistics["input"], context.statistics["targets"]
+        mixed = context.empty((count, levels, *size), channels.dtype)
+        if isinstance(mixing, int):
+            mixed.copy_(channels[:, :, mixing])
+        else:
+            if context.augment and self.alpha_ranges:
+                weights = context.draws.uniform("weights", *np.transpose(self.alpha_ranges), shape=channel_count)
+            else:
+                weights = np.full((count, channel_count), 1 / channel_count)
+            batch["weights"] = context.tensor(weights.astype(np.float32))
+            scale = channel_count if mixing == "sum" else 1
+            factors = context.tensor((weights.T * scale).astype(np.float32)[..., None, None, None]).unbind()
+            planes = channels.unbind(2)
+            torch.mul(planes[0], factors[0], out=mixed)
+            for plane, factor in zip(planes[1:], factors[1:], strict=True):
+                mixed.addcmul_(plane, factor)
+        batch["input"] = mixed
+        every_channel = targets == list(range(channel_count))
+        batch["target"] = channels[:, 0].contiguous() if every_channel else channels[:, 0, targets]
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """Subtract the training mean, and divide by the training std."""
+
+    def __call__(self, batch: Batch, context: StepContext) -> None:
+        statistics = context.statistics
+        batch["input"].sub_(statistics["input_mean"]).mul_(1 / statistics["input_std"])
+        if "target" in batch:
+            numbers = np.array([statistics["target_mean"], np.reciprocal(statistics["target_std"])], np.float32)
+            mean, scale = context.tensor(numbers[..., None, None]).unbind()
+            batch["target"].sub_(mean).mul_(scale)

@@ -1,0 +1,204 @@
+"""The channel-splitting task."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from shardmill.errors import DataError, UsageError, counted
+from shardmill.kinds.microscopy.crops import Cropping, Crops, Replacement
+from shardmill.kinds.microscopy.frames import channel_count, check_channel, check_finite, frame_name, frame_shapes
+from shardmill.kinds.microscopy.grids import Grid, Numbering
+from shardmill.kinds.microscopy.intensities import channel_moments, quantile
+from shardmill.kinds.microscopy.settings import MAX_PATCH, PadMode, Tiling, check_grid
+from shardmill.kinds.microscopy.steps import Clip, FlipRotate, Mix, Normalize, applied_ceiling
+from shardmill.loading.reading import Reading
+from shardmill.loading.task import Step, Task
+from shardmill.settings import REQUIRED, convert, option
+from shardmill.store.dataset import Dataset, training_part
+
+Values = TypeVar("Values", torch.Tensor, NDArray[Any])
+
+_STATISTICS = ("channels", "input", "targets", "ceiling", "input_mean", "input_std", "target_mean", "target_std")
+
+
+def _input(value: Any) -> str | int:
+    word = str(value).strip().lower()
+    if word not in ("mean", "sum") and not word.isdecimal():
+        raise ValueError("'mean', 'sum' or the number of a recorded channel")
+    return int(word) if word.isdecimal() else word
+
+
+def _ranges(value: Any) -> tuple[tuple[float, float], ...]:
+    expected = ValueError("a (low, high) for each channel, such as [(0.3, 0.7), (0.3, 0.7)]")
+    try:
+        ranges: tuple[tuple[float, float], ...] = convert(value, tuple[tuple[float, float], ...])
+    except ValueError:
+        raise expected from None
+    if any(low > high for low, high in ranges):
+        raise expected
+    return ranges
+
+
+@dataclass(eq=False, kw_only=True)
+class Splitting(Task):
+    """Frames to `input` (batch, levels, P, P) and `target` (batch, targets, P, P), normalised float32.
+
+    An epoch has as many samples as the grid has patches, and `index` is the patch number. Nothing is
+    random outside training. With saved `statistics`, frames of one channel give `input` alone.
+    """
+
+    patch: int = option(REQUIRED, "Side of a patch.", minimum=1, maximum=MAX_PATCH)
+    grid: int | None = option(None, "Step between patches. Default: a patch's side.", minimum=1)
+    tiling: Tiling = option("shift", "At the edge: shift the last patch inwards, drop the rest, or pad.")
+    pad_mode: PadMode = option("reflect", "A mode of numpy.pad, for the tiling pad and for context levels.")
+    ceiling: float | None = option(None, "Clip values to this.")
+    ceiling_quantile: float = option(1.0, "Or clip to this quantile of the training frames.", above=0, maximum=1)
+    input: Literal["mean", "sum"] | int = option("mean", "How to mix, or a recorded channel.", parse=_input)
+    targets: tuple[int, ...] | None = option(None, "The channels to predict. Default: all.", minimum=0)
+    alpha_ranges: Sequence[tuple[float, float]] | None = option(None, "Range of each mixing weight.", parse=_ranges)
+    random_crop: bool = option(True, "In training, cut anywhere in the patch's frame.")
+    flip_rotate: bool = option(False, "In training, draw one of the square's 8 symmetries.")
+    uncorrelated: bool = option(False, "In training, take the channels after the first from other places.")
+    uncorrelated_prob: float = option(0.5, "Chance of that.", minimum=0, maximum=1)
+    empty_channel: int | None = option(None, "In training, replace this channel by an empty window.", minimum=0)
+    empty_prob: float | None = option(None, "Chance of that.", minimum=0, maximum=1)
+    empty_threshold: float | None = option(None, "A window is empty if its raw maximum is below this.")
+    allow_negative: bool = option(False, "Count windows whose maximum is below 0 as empty too.")
+    levels: int = option(1, "Input planes: the patch, then its surroundings at half the scale each.", minimum=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_grid(self.patch, self.grid)
+        emptying = {name: getattr(self, name) for name in ("empty_channel", "empty_prob", "empty_threshold")}
+        if 0 < len(missing := [name for name, value in emptying.items() if value is None]) < len(emptying):
+            raise UsageError(
+                f"Empty replacement also needs {' and '.join(missing)}. `shardmill plot` helps to choose a threshold."
+            )
+        if self.ceiling is not None and self.ceiling_quantile != 1:
+            raise UsageError("Give either ceiling or ceiling_quantile, not both.")
+        if self.targets == ():
+            raise UsageError("targets must name at least one channel.")
+        if self.uncorrelated and not self.random_crop:
+            raise UsageError("uncorrelated draws its own corners, so it needs random_crop.")
+        if isinstance(self.input, int):
+            if self.targets is None:
+                raise UsageError("With a recorded channel as input, name the channels to predict with targets=.")
+            if self.uncorrelated or self.alpha_ranges is not None:
+                raise UsageError("A recorded input is not mixed. Leave out uncorrelated and alpha_ranges.")
+
+    def denormalize(self, prediction: Values) -> Values:
+        """Return targets or predictions of shape (..., targets, H, W) in the data's own units."""
+        if self.statistics is None:
+            raise UsageError("The task has no statistics yet. Make a Loader with it first, or pass statistics=.")
+        mean, std = (np.reshape(self.statistics[name], (-1, 1, 1)) for name in ("target_mean", "target_std"))
+        if prediction.ndim < 3 or prediction.shape[-3] != len(mean):
+            raise UsageError(f"A prediction must have the shape (..., {len(mean)}, H, W), not {(*prediction.shape,)}.")
+        if isinstance(prediction, torch.Tensor):
+            # Counts overflow float16.
+            wide = prediction.float()
+            return wide * wide.new_tensor(std) + wide.new_tensor(mean)
+        return np.add(prediction * std.astype(np.float32), mean.astype(np.float32))
+
+    def _default_steps(self) -> list[Step]:
+        ranges = None if self.alpha_ranges is None else tuple(self.alpha_ranges)
+        return [*([FlipRotate()] if self.flip_rotate else []), Clip(), Mix(ranges), Normalize()]
+
+    def _grid(self) -> Grid:
+        return Grid(self.patch, self.grid or self.patch, self.tiling)
+
+    def _has_saved_statistics(self) -> bool:
+        return self.statistics is not None and self.statistics is not self._computed
+
+    def _fields(self, dataset: Dataset) -> Sequence[str]:
+        """Check all that can be checked before the frames are read."""
+        channels = channel_count(dataset)
+        Numbering(self._grid(), frame_shapes(dataset)[:, 1:], lambda position: frame_name(dataset, position))
+        if self._has_saved_statistics():
+            self._check_saved(self.statistics or {}, channels, dataset)
+        elif channels == 1:
+            raise DataError(
+                f"{dataset.path}: has one channel, so there is nothing to mix. To predict on it, make the task with "
+                "the training's statistics=. If its channels were read as frames, see --axes and --channel-files."
+            )
+        if channels > 1:
+            named = [("input", self.input), ("empty_channel", self.empty_channel)]
+            for name, channel in [*named, *(("A target", target) for target in self.targets or ())]:
+                if isinstance(channel, int):
+                    check_channel(name, channel, channels, dataset.path)
+            if self.alpha_ranges is not None and len(self.alpha_ranges) != channels:
+                raise UsageError(f"alpha_ranges needs a range for each of the {channels} channels of {dataset.path}.")
+        return ["image"]
+
+    def _check_saved(self, saved: Mapping[str, Any], channels: int, dataset: Dataset) -> None:
+        if missing := [name for name in _STATISTICS if name not in saved]:
+            raise UsageError(f"statistics has no {missing[0]!r}. Pass the `statistics` of another Splitting task.")
+        if channels not in (1, saved["channels"]):
+            raise DataError(
+                f"{dataset.path}: has {counted(channels, 'channel')}, but the statistics are of {saved['channels']}. "
+                "Give frames with those channels, or with the mixed image alone."
+            )
+        if channels > 1 and (self.input, self._targets(channels)) != (saved["input"], list(saved["targets"])):
+            raise UsageError(
+                f"The statistics are for input={saved['input']!r} and targets={saved['targets']}. Pass those too."
+            )
+
+    def _targets(self, channels: int) -> list[int]:
+        return list(self.targets or range(channels))
+
+    def _needs_statistics(self) -> bool:
+        return True
+
+    def _compute_statistics(self, train: Dataset) -> dict[str, Any]:
+        check_finite(train)
+        ceiling = self.ceiling if self.ceiling_quantile == 1 else quantile(train, self.ceiling_quantile)
+        means, stds, maxima = channel_moments(train, ceiling)
+        targets = self._targets(len(means))
+        for channel in [*targets, *([self.input] if isinstance(self.input, int) else [])]:
+            if not stds[channel]:
+                clipped = "" if ceiling is None else f" once clipped to {ceiling:g}"
+                raise DataError(
+                    f"{train.path}: channel {channel} is {maxima[channel]:g} in all training frames{clipped}, so it "
+                    f"cannot be normalised. Leave it out with targets={', or raise the ceiling' if clipped else ''}."
+                )
+        if self.input == "mean":
+            mean, std = means.mean(), math.sqrt((stds**2).mean() + means.var())
+        elif self.input == "sum":
+            mean, std = means.sum(), math.hypot(*stds)
+        else:
+            mean, std = means[self.input], stds[self.input]
+        return {
+            "channels": len(means),
+            "input": self.input,
+            "targets": targets,
+            "ceiling": float(maxima.max() if ceiling is None else ceiling),
+            "input_mean": float(mean),
+            "input_std": float(std),
+            "target_mean": means[targets].tolist(),
+            "target_std": stds[targets].tolist(),
+        }
+
+    def _reading(self, dataset: Dataset, statistics: Mapping[str, Any]) -> Reading:
+        check_finite(dataset)
+        is_mixed = channel_count(dataset) == 1
+        replacement = None
+        if self.empty_prob and self.empty_channel is not None and self.empty_threshold is not None and not is_mixed:
+            replacement = Replacement(self.empty_channel, self.empty_prob, self.empty_threshold, self.allow_negative)
+        cropping = Cropping(
+            grid=self._grid(),
+            pad_mode=self.pad_mode,
+            levels=self.levels,
+            ceiling=applied_ceiling(statistics, is_mixed=is_mixed),
+            random=self.random_crop,
+            uncorrelated=self.uncorrelated_prob if self.uncorrelated and not is_mixed else 0,
+            replacement=replacement,
+        )
+        crops = Crops(dataset, self.keep, cropping)
+        # Other parts are rarely augmented, so they search only when a batch needs it.
+        if replacement and not self._has_saved_statistics() and training_part(dataset).keys == dataset.keys:
+            crops.empties(replacement)
+        return crops
