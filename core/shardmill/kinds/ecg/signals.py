@@ -117,6 +117,22 @@ def _lead(channel: Channel, values: NDArray[np.int16]) -> Lead:
     return Lead(channel.name, values, channel.baseline, gain, missing, differs)
 
 
+def _check_that_wfdb_agrees(header: Header) -> None:
+    """The package reads only ASCII, and silently stops in the middle of a gain such as 1E3."""
+    import wfdb
+
+    try:
+        theirs = wfdb.rdheader(os.path.abspath(header.path)[:-4])
+        scales = list(zip(theirs.file_name, theirs.adc_gain, theirs.baseline, strict=True))
+    except (ValueError, OSError, IndexError, TypeError):
+        scales = []
+    if scales != [(channel.file, channel.gain, channel.baseline) for channel in header.channels]:
+        raise DataError(
+            f"{header.path}: this layout is read by the wfdb package, which misreads the header. "
+            "Save it as ASCII under a lower-case .hea, with plain numbers and file names."
+        )
+
+
 def _read_with_wfdb(header: Header, numbers: Sequence[int]) -> list[Lead]:
     import wfdb
 
@@ -125,6 +141,8 @@ def _read_with_wfdb(header: Header, numbers: Sequence[int]) -> list[Lead]:
         raise DataError(f"{header.path}: the wfdb package would take '::' for a URL. Rename the folder or file.")
     if header.segments and (header.length or 0) * len(numbers) > _MAX_SEGMENTED_VALUES:
         raise DataError(f"{header.path}: has over {_MAX_SEGMENTED_VALUES:,} values. Give its segments as sources.")
+    for part in header.segments or (header,):
+        _check_that_wfdb_agrees(part)
     # Frames come apart, because wfdb would average a missing value's code into its neighbours.
     record = wfdb.rdrecord(name, channels=sorted(set(numbers)), smooth_frames=False)
     columns = dict(zip(sorted(set(numbers)), zip(record.e_p_signal, record.units, strict=True), strict=True))

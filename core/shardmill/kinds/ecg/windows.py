@@ -151,7 +151,7 @@ def fourier_resample(values: NDArray[np.float32], length: int) -> NDArray[np.flo
     offset = values[..., :1]
     shorter = min(count, length)
     spectrum = rfft(values - offset, norm="forward")[..., : shorter // 2 + 1]
-    if shorter % 2 == 0:
+    if shorter % 2 == 0 and count != length:
         # The last bin of an even length stands for two frequencies.
         spectrum[..., -1] *= 2 if length < count else 0.5
     return np.add(irfft(spectrum, length, norm="forward"), offset, dtype=np.float32)

@@ -1,0 +1,78 @@
+"""The fast filters, held equal to SciPy's plain ones."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage, signal
+
+from ecg.wfdb_files import stored, write_marks, write_signal
+from shardmill import UsageError
+from shardmill.kinds.ecg import filters
+from shardmill.kinds.ecg.settings import samples_in
+from shardmill.kinds.ecg.windows import fourier_resample
+
+
+@given(st.sampled_from([100, 128, 200, 250, 360, 1000]), st.integers(1, 5000))
+def test_band_pass_equals_filtfilt(rate_hz, extra):
+    taps = signal.firwin(filters.tap_count(rate_hz), (0.5, 45), pass_zero=False, fs=rate_hz)
+    values = 5 + np.random.default_rng(extra).normal(size=3 * len(taps) + extra)
+    np.testing.assert_allclose(
+        filters.band_pass(values, (0.5, 45), rate_hz), signal.filtfilt(taps, [1], values), atol=1e-10
+    )
+
+
+@given(st.integers(2, 200), st.integers(2, 200))
+def test_fourier_resampling_equals_scipy(count, length):
+    values = np.random.default_rng(count).normal(5, 1, (2, count)).astype(np.float32)
+    np.testing.assert_allclose(
+        fourier_resample(values, length), signal.resample(values.astype(float), length, axis=1), atol=1e-5
+    )
+
+
+def test_baseline_windows_are_seconds(tmp_path):
+    values = np.random.default_rng(0).integers(-500, 500, (3000, 1))
+    header = write_signal(tmp_path / "raw", values=values, names=["I"], rate=360)
+    millivolts = (values[:, 0] - 3) / 50
+    baseline = ndimage.median_filter(ndimage.median_filter(millivolts, 73, mode="nearest"), 217, mode="nearest")
+    found = stored(header, tmp_path / "out", baseline=True, band_pass=False)[0]["signal"][0]
+    np.testing.assert_allclose(found, millivolts - baseline, atol=1e-5)
+
+
+@pytest.mark.parametrize("resample", [None, 200, 500])
+def test_cleaning_in_pieces_gives_the_numbers_of_the_whole(resample, tmp_path, monkeypatch):
+    values = np.random.default_rng(0).integers(-500, 500, (30_011, 1))
+    values[3000:9000] = -32768
+    header = write_signal(tmp_path / "raw", values=values, names=["I"], rate=360)
+    monkeypatch.setattr(filters, "_PIECE_SAMPLES", 10**9)
+    whole = stored(header, tmp_path / "whole", baseline=True, resample=resample)[0]["signal"]
+    monkeypatch.setattr(filters, "_PIECE_SAMPLES", 1)
+    pieces = stored(header, tmp_path / "pieces", baseline=True, resample=resample)[0]["signal"]
+    np.testing.assert_allclose(pieces, whole, atol=2e-6)
+
+
+def test_resampling_keeps_the_wave_its_offset_and_its_annotations(tmp_path):
+    def wave(rate_hz):
+        return 400 + 20 * np.sin(2 * np.pi * 3 * np.arange(10 * rate_hz) / rate_hz)
+
+    raw = tmp_path / "raw"
+    for rate_hz in (360, 128):
+        write_signal(
+            raw, f"r{rate_hz}", values=np.rint(50 * wave(rate_hz) + 3).astype(int)[:, None], names=["I"], rate=rate_hz
+        )
+        write_marks(raw, [(rate_hz, "N", ""), (2 * rate_hz, "+", "(AFIB"), (5 * rate_hz, "+", "(N")], f"r{rate_hz}")
+    dataset = stored(raw, tmp_path / "out", resample=200, band_pass=False)
+    assert (len(dataset), dataset.attrs["rate_hz"]) == (2, 200)
+    for record in dataset:
+        np.testing.assert_allclose(record["signal"][0, 20:-20], wave(200)[20:-20], atol=0.05)
+        assert (record["rpeaks"].tolist(), record["af_intervals"].tolist()) == ([200], [[400, 1000]])
+
+
+def test_seconds_become_samples_exactly():
+    assert (samples_in(0.29, 100), samples_in(0.075, 360), samples_in(0.075, 250)) == (29, 27, 18)
+
+
+@pytest.mark.parametrize("band", ["45,0.5", "0.5,100", "0,45", "45"])
+def test_impossible_bands_are_refused(band, tmp_path):
+    with pytest.raises(UsageError, match="--filter-band"):
+        stored(write_signal(tmp_path / "raw"), tmp_path / "out", filter_band=band)
