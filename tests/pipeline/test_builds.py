@@ -1,9 +1,11 @@
 """Same bytes, only what changed, and never half written."""
 
+import json
 import os
 import shutil
 import time
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,9 +73,15 @@ def test_a_repeated_command_writes_nothing(raw, out, tmp_path):
 )
 def test_one_source_costs_about_one_shard_here_and_in_the_slices(change, raw, out, tmp_path):
     toy.cut(out, tmp_path / "slices")
+    before = {**shard_bytes(out), **shard_bytes(tmp_path / "slices")}
     change(raw)
-    assert 1 <= toy.preprocess(raw, out).shards_written <= 2
-    assert 1 <= toy.cut(out, tmp_path / "slices").shards_written <= 2
+    toy.preprocess(raw, out)
+    toy.cut(out, tmp_path / "slices")
+    for dataset in (out, tmp_path / "slices"):
+        # A source at a boundary touches the shards on both sides, each of at most 20 samples of 1 kB.
+        shards = json.loads((dataset / "manifest.json").read_text())["shards"]
+        written = sum(shard["samples"] for shard in shards if Path(shard["file"]).name not in before)
+        assert 0 < written / len(values(dataset)) <= 0.4
     toy.preprocess(raw, tmp_path / "clean")
     toy.cut(tmp_path / "clean", tmp_path / "clean slices")
     assert shard_bytes(out) == shard_bytes(tmp_path / "clean")
@@ -93,6 +101,11 @@ def test_lots_keep_to_the_size_and_stay_put_around_an_insertion(seed):
     after = lots(keys, sizes)
     assert [key for lot in after for key in lot] == keys
     assert len(set(after) - set(lots(keys[:150] + keys[151:], np.delete(sizes, 150)))) <= 4
+
+
+def test_adding_a_source_rewrites_about_one_shard_on_average(raw, out):
+    written = [toy.preprocess(toy.write_sources(raw, [number]), out).shards_written for number in range(1, 200, 8)]
+    assert min(written) == 1 and np.mean(written) < 1.5
 
 
 def test_a_change_that_keeps_size_and_mtime_is_seen_and_a_touch_is_not(raw, out):
