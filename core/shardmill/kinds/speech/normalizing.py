@@ -1,0 +1,68 @@
+"""Deltas and CMVN of one utterance. `steps` has the same for a batch."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+CONSTANT_STD = 1e-5
+STD_GUARD = 1e-10
+# Sums of this many float32 values are accurate enough; longer ones go on in float64.
+_SUM_FRAMES = 512
+
+
+def delta_weights(win_length: int) -> list[float]:
+    """Return the weight of x[t + k] - x[t - k] for k = 1, 2, ..."""
+    reach = (win_length - 1) // 2
+    return [3 * step / (reach * (reach + 1) * (2 * reach + 1)) for step in range(1, reach + 1)]
+
+
+def delta(values: Floats, win_length: int) -> Floats:
+    weights, count = delta_weights(win_length), len(values)
+    reach = len(weights)
+    padded = np.concatenate([values[:1].repeat(reach, 0), values, values[-1:].repeat(reach, 0)])
+    total, term = np.empty_like(values), np.empty_like(values)
+    for step, weight in enumerate(weights, 1):
+        target = total if step == 1 else term
+        np.subtract(padded[reach + step :][:count], padded[reach - step :][:count], out=target)
+        target *= weight
+        if step > 1:
+            total += term
+    return total
+
+
+def cmvn(values: Floats, out: Floats) -> int:
+    """Write columns of mean 0 and std 1, or of zeros where they are constant. Return how many are."""
+    count = len(values)
+    centred = values - (_column_sums("ij->j", values) / count).astype(np.float32)
+    # What rounding left of the mean. Divided by a tiny std, it would swamp the column.
+    rest = _column_sums("ij->j", centred) / count
+    squares = _column_sums("ij,ij->j", centred, centred) - count * rest**2
+    std = np.sqrt(squares.clip(0) / max(count - 1, 1))
+    constant = std < CONSTANT_STD
+    centred -= rest.astype(np.float32)
+    np.multiply(centred, np.where(constant, 0, 1 / (std + STD_GUARD)).astype(np.float32), out=out)
+    return int(constant.sum())
+
+
+def final_features(static: Floats, order: int, win_length: int, use_cmvn: bool) -> tuple[Floats, int]:
+    """Return [static | delta | delta-delta ...], and the count of constant columns that CMVN met."""
+    if not order and not use_cmvn:
+        return static, 0
+    out = np.empty((len(static), order + 1, static.shape[1]), np.float32)
+    values, constant = static, 0
+    for level in range(order + 1):
+        if level:
+            values = delta(values, win_length)
+        if use_cmvn:
+            constant += cmvn(values, out[:, level])
+        else:
+            out[:, level] = values
+    return out.reshape(len(static), -1), constant
+
+
+def _column_sums(formula: str, *operands: Floats) -> NDArray[np.float64]:
+    total = np.zeros(operands[0].shape[1])
+    for start in range(0, len(operands[0]), _SUM_FRAMES):
+        total += np.einsum(formula, *(operand[start : start + _SUM_FRAMES] for operand in operands))
+    return total

@@ -1,0 +1,60 @@
+"""The reference's resampler: a Hann-windowed sinc, as a fixed bank of filters with a stride."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from shardmill.kinds.speech.banded import Band, multiply
+
+_ZERO_CROSSINGS = 6
+_ROLLOFF = 0.99
+_BAND_OUTPUTS = 32
+_BLOCK_SAMPLES = 1 << 17
+
+
+class _Bank(NamedTuple):
+    """Every `inputs` samples give `outputs`, from themselves and `margin` more on each side."""
+
+    inputs: int
+    outputs: int
+    margin: int
+    bands: list[Band]
+
+
+def resample(samples: NDArray[np.float32], from_hz: int, to_hz: int) -> NDArray[np.float32]:
+    """Return ceil(len * to_hz / from_hz) samples."""
+    if from_hz == to_hz or not len(samples):
+        return samples
+    bank = _bank(from_hz, to_hz)
+    strides = -(-len(samples) // bank.inputs)
+    padded = np.zeros(strides * bank.inputs + 2 * bank.margin, np.float32)
+    padded[bank.margin : bank.margin + len(samples)] = samples
+    rows = sliding_window_view(padded, bank.inputs + 2 * bank.margin)[:: bank.inputs]
+    out = np.empty((strides, bank.outputs), np.float32)
+    step = max(16, _BLOCK_SAMPLES // bank.inputs)
+    for start in range(0, strides, step):
+        # BLAS takes no rows that overlap.
+        multiply(np.ascontiguousarray(rows[start : start + step]), bank.bands, out[start : start + step])
+    return out.reshape(-1)[: -(-len(samples) * to_hz // from_hz)]
+
+
+@lru_cache(maxsize=16)
+def _bank(from_hz: int, to_hz: int) -> _Bank:
+    divisor = math.gcd(from_hz, to_hz)
+    # A bank of one or two filters would make a product too thin to be fast.
+    repeats = -(-_BAND_OUTPUTS // (to_hz // divisor))
+    inputs, outputs = repeats * from_hz // divisor, repeats * to_hz // divisor
+    cutoff = _ROLLOFF * min(1, outputs / inputs)
+    margin = math.ceil(_ZERO_CROSSINGS / cutoff)
+    bands = []
+    for first in range(0, outputs, _BAND_OUTPUTS):
+        centres = np.arange(first, min(first + _BAND_OUTPUTS, outputs)) * inputs / outputs
+        taps = np.arange(int(centres[0]) - margin, int(centres[-1]) + margin + 1)
+        times = cutoff * (taps[:, None] - centres)
+        window = np.cos(np.pi * times / (2 * _ZERO_CROSSINGS)) ** 2 * (np.abs(times) < _ZERO_CROSSINGS)
+        bands.append(Band(int(taps[0]) + margin, first, (cutoff * np.sinc(times) * window).astype(np.float32)))
+    return _Bank(inputs, outputs, margin, bands)

@@ -1,0 +1,96 @@
+"""What every kind of corpus is read into."""
+
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from shardmill.errors import DataError
+
+# Far beyond any recording, in seconds or in samples, and still exact as a float.
+_MAX_TIME = 1e12
+
+
+class Segment(NamedTuple):
+    """A stretch of a recording, in seconds or in its own samples. No `end` means to its end."""
+
+    start: float = 0.0
+    end: float | None = None
+    in_samples: bool = False
+    channel: int | None = None
+
+    def bounds(self, rate_hz: int) -> tuple[int, int | None]:
+        """Return the first sample and the count."""
+        scale = 1 if self.in_samples else rate_hz
+        return round(self.start * scale), None if self.end is None else round((self.end - self.start) * scale)
+
+
+WHOLE = Segment()
+
+
+class Utterance(NamedTuple):
+    """None stands for what the corpus does not say. With an `error`, the audio is out of reach."""
+
+    key: str
+    path: str
+    segment: Segment = WHOLE
+    recording: str | None = None
+    speaker: str | None = None
+    gender: str | None = None
+    text: str | None = None
+    subset: str | None = None
+    error: str | None = None
+
+
+def parse_segment(start: str, end: str, where: str, *, in_samples: bool = False) -> Segment:
+    """Read two cells as a segment. Empty ones mean the recording's own ends, as does an end of -1."""
+    first, last = parse_time(start or "0", where, in_samples), parse_time(end or "-1", where, in_samples)
+    return WHOLE if (first, last) == (0, -1) else Segment(first, None if last == -1 else last, in_samples)
+
+
+def parse_time(cell: str, where: str, in_samples: bool = False) -> float:
+    try:
+        # In seconds, a comma can only be a decimal one: nobody groups the digits of a time.
+        value = float(cell if in_samples else cell.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if in_samples and not (abs(value) < _MAX_TIME and value.is_integer()):
+        raise DataError(
+            f"{where}: {cell[:40]!r} is no whole number, but start and stop count samples. "
+            "For seconds, name the columns start_sec and end_sec."
+        )
+    if not abs(value) < _MAX_TIME:
+        raise DataError(f"{where}: {cell[:40]!r} is no time. Give seconds, such as 12.5.")
+    return value
+
+
+def gender_code(word: str) -> str:
+    """Return f or m for the ways that corpora spell them, and any other word as it is."""
+    word = word.lower()
+    return word[0] if word in ("female", "male", "female_feminine", "male_masculine") else word
+
+
+class AudioFinder:
+    """Finds the files that a list names: under `root`, or else from the list's folder upwards."""
+
+    def __init__(self, listing: Path, root: Path | None) -> None:
+        if root is not None and not root.is_dir():
+            raise DataError(f"--audio-root {root}: no such folder. Check the path, and that its disk is mounted.")
+        own = Path(os.path.abspath(root or listing.parent))
+        # Common Voice keeps its audio in clips/.
+        self._folders = [str(folder) for folder in (own, own / "clips", *(() if root else own.parents))]
+        self._listing = listing
+        self._searched = f"under {root}" if root else "in its folder or above"
+
+    def find(self, written: str) -> tuple[str, str | None]:
+        """Return the path, and a message if there is no such file."""
+        for spelling in dict.fromkeys([written, os.path.expanduser(written.replace("\\", "/"))]):
+            for folder in self._folders:
+                path = os.path.join(folder, spelling)
+                if os.path.isfile(path):
+                    return path, None
+        if os.path.isabs(written):
+            return written, f"{self._listing}: there is no file {written}. Restore it, or mend the path."
+        return written, (
+            f"{self._listing}: found no file {written} {self._searched}. Mend the path, or pass --audio-root."
+        )
