@@ -17,8 +17,9 @@ from shardmill.exporting.destination import RECORD, RECORD_FORMAT, claimed_desti
 from shardmill.exporting.npz import encode_npz
 from shardmill.exporting.settings import ExportSettings
 from shardmill.kinds import all_kinds
+from shardmill.pipeline.cores import usable_cores
 from shardmill.pipeline.digests import counter
-from shardmill.pipeline.workers import Call, Tick, local_workers, usable_cores
+from shardmill.pipeline.workers import Call, Tick, local_workers
 from shardmill.settings import PathLike, Progress
 from shardmill.store.atomic import new_file
 from shardmill.store.dataset import open, unassigned_message, view_of
