@@ -9,6 +9,8 @@ from shardmill.errors import DataError
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-"])
 # Not 007: leading zeros mark a name.
 _NUMBER = re.compile(r"[-+]?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf)", re.IGNORECASE)
+# The typographer's minus, and the full-width signs and digits of East Asian keyboards.
+_PLAIN_SIGNS = {0x2212: "-"} | {ord(sign) + 0xFEE0: sign for sign in "+-.0123456789"}
 _WHOLE = re.compile(r"[-+]?[0-9]+")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([,.' \u00a0\u202f\u2019][0-9]{3})+([.,][0-9]+)?")
 
@@ -23,7 +25,7 @@ def is_number(cell: str) -> bool:
 
 def typed_column(path: object, name: str, cells: Sequence[str], lines: Sequence[int]) -> Sequence[float | str]:
     """Return ints, floats (NaN where missing) or the cells themselves. Raise where a number is ambiguous."""
-    given = {cell: cell.replace("\u2212", "-") for cell in dict.fromkeys(cells) if not is_missing(cell)}
+    given = {cell: cell.translate(_PLAIN_SIGNS) for cell in dict.fromkeys(cells) if not is_missing(cell)}
     pointed = {cell: plain.replace(",", ".") for cell, plain in given.items()}
     if not given or not all(is_number(pointed[cell]) or _THOUSANDS.fullmatch(given[cell]) for cell in given):
         return cells

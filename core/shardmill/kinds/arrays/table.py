@@ -32,47 +32,50 @@ def read_labels(path: Path, file_keys: Sequence[str], settings: ArraySettings) -
     table = read_table(
         path, is_first_row=lambda names: any(name in names for name in _KEY_COLUMNS), expected="column named key"
     )
-    lines = [line for line, _ in table.rows]
-    cells = {name: [row[place] for _, row in table.rows] for place, name in enumerate(table.columns) if name}
-    keys = cells.pop(next(name for name in _KEY_COLUMNS if name in cells))
-    if not cells or not keys:
-        raise DataError(f"{path}: has no {'column besides the key' if keys else 'rows'}. Add the labels.")
-    for name in cells:
+    places = {name: place for place, name in enumerate(table.columns) if name}
+    key_place = places.pop(next(name for name in _KEY_COLUMNS if name in places))
+    if not places or not table.rows:
+        raise DataError(f"{path}: has no {'column besides the key' if table.rows else 'rows'}. Add the labels.")
+    for name in places:
         if name in ("index", "is_repeat") or "/" in name or not name.isprintable():
             raise DataError(f"{path}: {name!r} cannot name a field. Rename that column.")
     as_classes, as_text = ([column_name(name) for name in names] for names in (settings.classes, settings.text))
     for name in [*as_classes, *as_text]:
-        if name not in cells:
-            raise UsageError(f"{path}: has no column {name!r}. {suggestion(name, list(cells))}")
+        if name not in places:
+            raise UsageError(f"{path}: has no column {name!r}. {suggestion(name, list(places))}")
 
-    labels = Labels(columns=sorted(cells))
-    columns: list[Sequence[Any]] = []
-    for name in labels.columns:
-        if name in as_classes:
-            labels.classes[name] = _class_names(cells[name])
-            numbers = {label: number for number, label in enumerate(labels.classes[name])}
-            columns.append([numbers.get(cell, -1) for cell in cells[name]])
-        elif name in as_text:
-            columns.append(cells[name])
-        else:
-            columns.append(typed_column(path, name, cells[name], lines))
-            labels.warnings += _surprises(path, name, columns[-1], lines)
-
+    # Rows without a file, such as totals or units, must not decide a column's type.
     files = _Files(path, file_keys, settings.rows)
-    first_lines: dict[tuple[str, str], int] = {}
-    unknown = []
-    for line, key, values in zip(lines, keys, zip(*columns, strict=True), strict=True):
-        if (found := files.find(key, line)) is None:
-            unknown.append(key or f"line {line}")
-        elif labels.by_file.setdefault(found[0], {}).setdefault(found[1], values) != values:
-            raise DataError(f"{path}: lines {first_lines[found]} and {line} differ, but both are for {key}. Keep one.")
-        else:
-            first_lines.setdefault(found, line)
-    if not labels.by_file:
+    found = [(files.find(row[key_place], line), line, row) for line, row in table.rows]
+    matched = [(sample, line, row) for sample, line, row in found if sample]
+    unknown = [row[key_place] or f"line {line}" for sample, line, row in found if not sample]
+    if not matched:
         example = f"{file_keys[0]}/0" if settings.rows else file_keys[0]
         raise DataError(f"{path}: none of its keys ({some(unknown, 3)}) names a sample. Write them like {example}.")
+    labels = Labels(columns=sorted(places))
     if unknown:
         labels.warnings.append(f"{path}: no file was found for {counted(len(unknown), 'row')}: {some(unknown)}.")
+
+    lines = [line for _, line, _ in matched]
+    columns: list[Sequence[Any]] = []
+    for name in labels.columns:
+        cells = [row[places[name]] for _, _, row in matched]
+        if name in as_classes:
+            # From all rows, so that datasets built with one table agree on the numbers.
+            labels.classes[name] = _class_names([row[places[name]] for _, row in table.rows])
+            numbers = {label: number for number, label in enumerate(labels.classes[name])}
+            columns.append([numbers.get(cell, -1) for cell in cells])
+        elif name in as_text:
+            columns.append(cells)
+        else:
+            columns.append(typed_column(path, name, cells, lines))
+            labels.warnings += _surprises(path, name, columns[-1], lines)
+
+    first_lines: dict[tuple[str, str], int] = {}
+    for (sample, line, row), values in zip(matched, zip(*columns, strict=True), strict=True):
+        first = first_lines.setdefault(sample, line)
+        if labels.by_file.setdefault(sample[0], {}).setdefault(sample[1], values) != values:
+            raise DataError(f"{path}: lines {first} and {line} differ, but both are for {row[key_place]}. Keep one.")
     return labels
 
 
