@@ -1,11 +1,13 @@
 """One pass over a schedule: planning ahead, fetching in the background, and running the task."""
 
+import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, islice, pairwise
+from itertools import islice, pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +18,16 @@ from shardmill.loading.reading import Request
 from shardmill.loading.sampling import Epoch
 from shardmill.loading.task import Batch, Chain
 from shardmill.loading.transfer import Prepared, Transfer
+from shardmill.store.copies import Copy
 from shardmill.store.hashing import hash_labels, scramble
 
-# Small batches are planned and fetched several at a time, which spreads the cost of a hand-over.
-_JOINED_BYTES = 4_000_000
-_JOINED_SAMPLES = 4096
+# Where shapes are fixed, one plan serves many batches, and small batches are fetched several at a time.
+# That spreads the cost of NumPy's calls and of a hand-over, while a fetch still fits the processor's cache.
+_PLANNED_SAMPLES = 4096
+_PLANNED_BYTES = 256_000_000
+_FETCHED_BYTES = 6_500_000
+# A field as narrow as this, such as a label, is read at once for the whole plan.
+_NARROW_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -37,45 +44,63 @@ class Feed:
         """Yield the batches from `first_step` on. Closing the generator ends its threads."""
         fetcher = ThreadPoolExecutor(1, "shardmill-fetch")
         ahead = ReadAhead(self.chain.reading, self.block, epoch, self.rank, first_step) if self.block else None
-        plans = (self._plan(epoch, steps, ahead) for steps in self._joined_steps(epoch, first_step))
-        pending: deque[tuple[Request, Batch, Prepared | Future[Prepared]]] = deque()
+        plans = self._plans(epoch, first_step, ahead)
+        pending: deque[tuple[Draws, Batch, Prepared | Future[Prepared]]] = deque()
         try:
             while True:
-                for request, host, prepared in islice(plans, self.prefetch + 1 - len(pending)):
-                    background = self.prefetch and (prepared.copies or self.transfer.device.type == "cuda")
-                    fetching = fetcher.submit(self.transfer.fetch, prepared) if background else prepared
-                    pending.append((request, host, fetching))
-                    del prepared, fetching
+                for draws, planned, bounds in islice(plans, self.prefetch + 1 - len(pending)):
+                    host = {name: value for name, value in planned.items() if isinstance(value, np.ndarray)}
+                    pending.append((draws, host, self._start(self.transfer.prepare(planned, bounds), fetcher)))
                 if not pending:
                     return
                 yield from self._deliver(*pending.popleft())
         finally:
-            fetcher.shutdown(cancel_futures=True)
+            # The garbage collector may close an abandoned pass from one of these very threads.
+            wait = not threading.current_thread().name.startswith("shardmill-")
+            fetcher.shutdown(wait, cancel_futures=True)
             if ahead is not None:
-                ahead.close()
+                ahead.close(wait)
 
-    def _joined_steps(self, epoch: Epoch, first_step: int) -> Iterator[range]:
-        schedule, item_bytes = epoch.schedule, self.chain.reading.item_bytes()
-        steps, joined = schedule.steps(self.rank), 1
-        if item_bytes is not None and self.transfer.may_join_batches and steps:
-            size = max(1, int(schedule.stops[0, 0] - schedule.starts[0, 0]))
-            joined = max(1, min(_JOINED_SAMPLES, _JOINED_BYTES // max(item_bytes, 1)) // size)
-        return (range(start, min(start + joined, steps)) for start in range(first_step, steps, joined))
+    def _start(self, prepared: Prepared, fetcher: ThreadPoolExecutor) -> Prepared | Future[Prepared]:
+        if self.prefetch and (prepared.copies or self.transfer.device.type == "cuda"):
+            return fetcher.submit(self.transfer.fetch, prepared)
+        return prepared
 
-    def _plan(self, epoch: Epoch, steps: range, ahead: ReadAhead | None) -> tuple[Request, Batch, Prepared]:
-        if ahead is not None:
-            ahead.reach(steps.stop)
-        batches = [epoch.schedule.batch(step, self.rank) for step in steps]
-        bounds = [0, *accumulate(len(slots) for slots, _ in batches)]
-        slots = np.concatenate([slots for slots, _ in batches])
-        is_repeat = np.zeros(len(slots), bool)
-        for (start, stop), (_, fresh) in zip(pairwise(bounds), batches, strict=True):
-            is_repeat[start + fresh : stop] = True
-        draws = Draws(partial(self._sample_seeds, epoch, slots))
-        request = Request(epoch.items(slots), draws, self.augment, self.transfer.gathers_on_device)
-        planned = {**self.chain.reading.plan(request), "index": request.items.copy(), "is_repeat": is_repeat}
-        host = {name: value for name, value in planned.items() if isinstance(value, np.ndarray)}
-        return request, host, self.transfer.prepare(planned, bounds)
+    def _plans(
+        self, epoch: Epoch, first_step: int, ahead: ReadAhead | None
+    ) -> Iterator[tuple[Draws, Batch, list[int]]]:
+        """Yield what to fetch at a time, and where its batches start and end."""
+        steps = epoch.schedule.steps(self.rank)
+        planned_steps, fetched_steps = self._steps_at_a_time(epoch) if steps else (1, 1)
+        for first in range(first_step, steps, planned_steps):
+            stop = min(first + planned_steps, steps)
+            if ahead is not None:
+                ahead.reach(stop)
+            slots, is_repeat, bounds = epoch.schedule.batches(range(first, stop), self.rank)
+            draws = Draws(partial(self._sample_seeds, epoch, slots))
+            request = Request(epoch.items(slots), draws, self.augment, self.transfer.gathers_on_device)
+            planned = {**self.chain.reading.plan(request), "index": request.items.copy(), "is_repeat": is_repeat}
+            if stop - first <= fetched_steps:
+                yield draws, planned, bounds
+                continue
+            for name, value in planned.items():
+                if isinstance(value, Copy) and value.width <= _NARROW_BYTES:
+                    planned[name] = value.run(self.chain.reading.view.storage.arena)
+            for place in range(0, stop - first, fetched_steps):
+                own = bounds[place : place + fetched_steps + 1]
+                part = {name: _between(value, own[0], own[-1]) for name, value in planned.items()}
+                yield draws._between(own[0], own[-1]), part, [bound - own[0] for bound in own]
+
+    def _steps_at_a_time(self, epoch: Epoch) -> tuple[int, int]:
+        """Return how many steps to plan together, and how many of those to fetch together."""
+        item_bytes = self.chain.reading.item_bytes()
+        if item_bytes is None:
+            return 1, 1
+        size = max(1, int(epoch.schedule.stops[0, 0] - epoch.schedule.starts[0, 0]))
+        batch_bytes = size * max(item_bytes, 1)
+        planned = max(1, min(_PLANNED_SAMPLES // size, _PLANNED_BYTES // batch_bytes))
+        fetched = max(1, min(planned, _FETCHED_BYTES // batch_bytes)) if self.transfer.may_join_batches else 1
+        return planned // fetched * fetched, fetched
 
     def _sample_seeds(self, epoch: Epoch, slots: NDArray[np.int64]) -> NDArray[np.uint64]:
         reading, items = self.chain.reading, epoch.items(slots)
@@ -85,7 +110,7 @@ class Feed:
         seeds = scramble(np.zeros_like(items) if variants is None else variants, seeds)
         return scramble(np.zeros_like(items) if epoch.weighted is None else epoch.weighted.repeats[slots], seeds)
 
-    def _deliver(self, request: Request, host: Batch, fetching: Prepared | Future[Prepared]) -> Iterator[Batch]:
+    def _deliver(self, draws: Draws, host: Batch, fetching: Prepared | Future[Prepared]) -> Iterator[Batch]:
         prepared = fetching.result() if isinstance(fetching, Future) else self.transfer.fetch(fetching)
         batches, bounds = deque(self.transfer.batches(prepared)), prepared.bounds
         # Whatever still refers to a batch keeps its buffer from being used again.
@@ -94,8 +119,13 @@ class Feed:
             if self.chain.is_empty:
                 yield batches.popleft()
             elif len(bounds) == 2:
-                yield self.chain.run(batches.popleft(), request.draws, host, self.augment, self.transfer)
+                yield self.chain.run(batches.popleft(), draws, host, self.augment, self.transfer)
             else:
                 own = {name: values[start:stop] for name, values in host.items()}
-                draws = request.draws._between(start, stop)
-                yield self.chain.run(batches.popleft(), draws, own, self.augment, self.transfer)
+                yield self.chain.run(batches.popleft(), draws._between(start, stop), own, self.augment, self.transfer)
+
+
+def _between(value: Any, start: int, stop: int) -> Any:
+    if isinstance(value, Copy):
+        return replace(value, addresses=value.addresses[start:stop], shape=(stop - start, *value.shape[1:]))
+    return value[start:stop]

@@ -85,7 +85,7 @@ class Loader:
         )
         self._feed = Feed(
             chain=chain,
-            transfer=Transfer(view_of(dataset).storage.arena, device, keep_on_device),
+            transfer=Transfer(view_of(dataset).storage, device, keep_on_device),
             seed=numbers.seed,
             rank=numbers.rank,
             augment=train if augment is None else augment,
@@ -139,13 +139,15 @@ class Loader:
             for batch in batches:
                 self._position = position = Position(start.epoch, start.before, position.step + 1)
                 # A loop that counts its steps never asks for the batch after the last.
-                if position.step == last_step:
+                if position.step == last_step and self._start is start:
                     self._start = following
                 yield batch
                 del batch
         # Unless set_epoch or load_state_dict has spoken since.
+        if self._start is start:
+            self._start = following
         if self._position is position:
-            self._start = self._position = following
+            self._position = self._start
 
 
 @dataclass

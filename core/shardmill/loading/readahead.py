@@ -26,12 +26,12 @@ class ReadAhead:
         """Ask for all that is needed up to a window of blocks beyond this step."""
         while self._next_step < min(step + self._window_steps, self._steps):
             steps = range(self._next_step, min(self._next_step + self._window_steps, self._steps))
-            slots = np.concatenate([self._epoch.schedule.batch(one, self._rank)[0] for one in steps])
+            slots = self._epoch.schedule.batches(steps, self._rank)[0]
             self._asker.submit(self._ask, self._ranges(self._epoch.items(slots)))
             self._next_step = steps.stop
 
-    def close(self) -> None:
-        self._asker.shutdown(cancel_futures=True)
+    def close(self, wait: bool) -> None:
+        self._asker.shutdown(wait, cancel_futures=True)
 
     def _ranges(self, items: NDArray[np.int64]) -> list[tuple[int, int]]:
         """Return the ranges of addresses that hold the blocks of these items, unless they were asked for."""

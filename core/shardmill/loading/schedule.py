@@ -40,14 +40,21 @@ class Schedule:
     def steps(self, rank: int) -> int:
         return len(self.starts) if self.min_size else int((self.stops[:, rank] > self.starts[:, rank]).sum())
 
-    def batch(self, step: int, rank: int) -> tuple[NDArray[np.int64], int]:
-        """Return a batch's slots, and how many of them, from the front, are not repeats."""
-        own = self.slots[self.starts[step, rank] : self.stops[step, rank]]
-        missing = self.min_size - len(own)
-        if missing <= 0:
-            return own, len(own)
-        places = np.full(missing, -1) if self.repeats_last else np.arange(missing) + rank * self.min_size
-        return np.concatenate([own, self.slots.take(places, mode="wrap")]), len(own)
+    def batches(self, steps: range, rank: int) -> tuple[NDArray[np.int64], NDArray[np.bool_], list[int]]:
+        """Return the slots of these steps end to end, which of them are repeats, and the batches' bounds."""
+        starts, stops = (edges[steps.start : steps.stop, rank].tolist() for edges in (self.starts, self.stops))
+        pieces, repeats, bounds = [], [], [0]
+        for start, stop in zip(starts, stops, strict=True):
+            pieces.append(self.slots[start:stop])
+            bounds.append(bounds[-1] + max(stop - start, self.min_size))
+            if (missing := self.min_size - (stop - start)) > 0:
+                places = np.full(missing, -1) if self.repeats_last else np.arange(missing) + rank * self.min_size
+                pieces.append(self.slots.take(places, mode="wrap"))
+                repeats.append(slice(bounds[-1] - missing, bounds[-1]))
+        is_repeat = np.zeros(bounds[-1], bool)
+        for repeat in repeats:
+            is_repeat[repeat] = True
+        return np.concatenate(pieces), is_repeat, bounds
 
     def left_after(self, steps: int) -> NDArray[np.int64]:
         """Return the slots that no rank has had in the first `steps`, in order."""
@@ -92,6 +99,9 @@ def by_length(slots: NDArray[np.int64], lengths: NDArray[np.int64], batching: Ba
     edges = np.array(bounds + [len(slots)] * world, np.int64)
     numbers = np.arange(steps * world).reshape(steps, world)
     if batching.sort and seed is not None:
+        if batching.drop_last:
+            # Any neighbours but always the last, which hold the longest samples.
+            numbers[hash_labels(seed, "dropped") % (steps + 1) :] += batches % world
         # Only within a pool, which keeps the reads of a block shuffle together.
         ranks = permutation(full_steps, hash_labels(seed, "steps"))
         numbers[:full_steps] = numbers[np.lexsort((ranks, edges[numbers[:full_steps, 0]] // pool))]

@@ -31,10 +31,9 @@ def decode_state(state: Mapping[str, Any], batching: Batching, identity: Mapping
             raise UsageError("This loader state is from a later release. Upgrade shardmill.")
         differing = [name for name, value in identity.items() if state[name] != value]
         epoch = int(state["epoch"])
-        stretches = [
-            Stretch(Batching(**{name: entry[name] for name in Batching._fields}), int(entry["steps"]))
-            for entry in state["delivered"]
-        ]
+        stretches = [_stretch(entry) for entry in state["delivered"]]
+        if epoch < 0:
+            raise ValueError
     except UsageError:
         raise
     except (KeyError, TypeError, ValueError):
@@ -46,12 +45,24 @@ def decode_state(state: Mapping[str, Any], batching: Batching, identity: Mapping
     return Position(epoch, tuple(stretches))
 
 
+def _stretch(entry: Mapping[str, Any]) -> Stretch:
+    batching = Batching(**{name: entry[name] for name in Batching._fields})
+    sizes = [size for size in (batching.batch_size, batching.max_frames) if size is not None]
+    if not sizes or not all(
+        type(count) is int and count > 0 for count in (*sizes, batching.world_size, entry["steps"])
+    ):
+        raise ValueError
+    return Stretch(batching, entry["steps"])
+
+
 def _mismatch(name: str, state: Mapping[str, Any], identity: Mapping[str, Any], path: object) -> str:
     afresh = f"To go on from the start of that epoch instead, call set_epoch({state['epoch']})."
     if name in ("seed", "shuffle"):
         return f"The state was saved with {name}={state[name]!r}, not {identity[name]!r}. Pass the same. {afresh}"
     if name == "weights":
         return f"The state was saved with other weights or another balance. Pass the same. {afresh}"
+    if name == "items":
+        return f"The state's epoch has {state[name]} items, not {identity[name]}. Pass the same task. {afresh}"
     what = "another dataset, or another version of it" if name == "dataset" else "another split, part or selection"
     return (
         f"{path}: the state is from {what}, so the samples that were left are unknown. To pin a version "

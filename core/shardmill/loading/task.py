@@ -67,8 +67,9 @@ class Task:
     def __post_init__(self) -> None:
         validate(self)
         self.keep = (self.keep,) if isinstance(self.keep, str) else tuple(self.keep)
-        self.steps = list(self._default_steps() if self.steps is None else self.steps)
-        self._renamed: dict[str, str] = {}
+        steps: Any = self._default_steps() if self.steps is None else self.steps
+        self.steps = [steps] if callable(steps) else list(steps)
+        self._renamings: list[dict[str, str]] = []
         self._computed: dict[str, Any] | None = None
 
     def then(self, *steps: Step) -> Self:
@@ -85,9 +86,9 @@ class Task:
         return self._with_steps([*self.steps[:place], *new, *self.steps[place + 1 :]])
 
     def rename(self, **new_names: str) -> Self:
-        """Return this task with some outputs under other names: `rename(signal="x")`."""
+        """Return this task with some outputs under other names, once all steps have run: `rename(signal="x")`."""
         task = self._with_steps(self.steps)
-        task._renamed = {**self._renamed, **new_names}
+        task._renamings = [*self._renamings, new_names]
         return task
 
     def _with_steps(self, steps: list[Step]) -> Self:
@@ -128,7 +129,7 @@ class Chain:
         self._dataset = dataset
         self._output_keys = None if task.output_keys is None else dict(task.output_keys)
         self._always = ("index", "is_repeat", *task.keep, *(f"{name}_shape" for name in task.keep))
-        self._renamed = dict(task._renamed)
+        self._renamings = task._renamings
         seen: Counter[str] = Counter()
         self._steps = []
         for step in task.steps:
@@ -152,9 +153,9 @@ class Chain:
             _check_outputs("output_keys", self._output_keys.values(), batch)
             chosen = {name: batch[inner] for name, inner in self._output_keys.items()}
             batch = {**{name: batch[name] for name in self._always if name in batch}, **chosen}
-        if self._renamed:
-            _check_outputs("rename", self._renamed, batch)
-            renamed = {self._renamed.get(name, name): value for name, value in batch.items()}
+        for new_names in self._renamings:
+            _check_outputs("rename", new_names, batch)
+            renamed = {new_names.get(name, name): value for name, value in batch.items()}
             if len(renamed) < len(batch):
                 raise UsageError(f"rename: two outputs would have one name. The batch has {', '.join(batch)}.")
             batch = renamed
@@ -162,7 +163,7 @@ class Chain:
 
     @property
     def is_empty(self) -> bool:
-        return not self._steps and self._output_keys is None and not self._renamed
+        return not self._steps and self._output_keys is None and not self._renamings
 
 
 def _check_outputs(argument: str, names: Any, batch: Batch) -> None:

@@ -19,9 +19,11 @@ from numpy.typing import NDArray
 
 from shardmill.errors import UsageError
 from shardmill.loading.buffers import BufferPool
+from shardmill.loading.gathering import gathering
 from shardmill.settings import shown_bytes
 from shardmill.store.arena import Arena
 from shardmill.store.copies import Copy
+from shardmill.store.view import Storage
 
 # Smaller copies are quicker done than handed over.
 _BACKGROUND_BYTES = 64 * 1024
@@ -44,14 +46,19 @@ class Prepared:
 
 
 class Transfer:
-    def __init__(self, arena: Arena, device: str | int | torch.device | None, keep_on_device: bool) -> None:
+    def __init__(self, storage: Storage, device: str | int | torch.device | None, keep_on_device: bool) -> None:
         self.device = _usable_device(device)
-        self._arena = arena
+        self._storage = storage
+        self._arena = arena = storage.arena
         self._pool = BufferPool()
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None  # type: ignore[no-untyped-call]
         self._resident = keep_on_device
         self._bytes = _upload(arena, self.device) if keep_on_device else torch.from_numpy(arena.source_for_torch())
         self._words = {size: self._bytes.view(dtype) for size, dtype in _WORDS.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Its tensors span the whole dataset.
+        return Transfer, (self._storage, self.device, self._resident)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
@@ -96,10 +103,13 @@ class Transfer:
     def _as_batches(self, prepared: Prepared) -> list[dict[str, Any]]:
         if len(prepared.bounds) == 2:
             return [{name: self._as_tensor(value) for name, value in prepared.values.items()}]
-        return [
-            {name: self._as_tensor(value[start:stop]) for name, value in prepared.values.items()}
-            for start, stop in pairwise(prepared.bounds)
+        cuts = [slice(*bounds) for bounds in pairwise(prepared.bounds)]
+        as_tensor = torch.from_numpy if self.device.type == "cpu" else self._as_tensor
+        columns = [
+            [as_tensor(value[cut]) for cut in cuts] if isinstance(value, np.ndarray) else [value[cut] for cut in cuts]
+            for value in prepared.values.values()
         ]
+        return [dict(zip(prepared.values, fields, strict=True)) for fields in zip(*columns, strict=True)]
 
     def _as_tensor(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
@@ -117,40 +127,19 @@ class Transfer:
         return not self._resident
 
     def _select(self, copy: Copy, later: list[Callable[[], object]]) -> NDArray[Any] | torch.Tensor:
-        """Gather with one `index_select` from a view that has a row starting at every stored item."""
         size = min(copy.dtype.itemsize, 8)
-        words, width = self._words[size], copy.width // size
-        rows = words.as_strided((len(words) - width + 1, width), (1, 1))
-        index = torch.from_numpy(copy.addresses.reshape(-1) >> (size.bit_length() - 1))
-        padding = None
-        if copy.kept is not None:
-            kept = torch.from_numpy(copy.kept.reshape(-1, 1) * (copy.dtype.itemsize // size)).to(rows.device)
-            padding = partial(_zero_tails, kept=kept)
+        words = self._words[size]
         if self._resident:
-            selected = torch.index_select(rows, 0, index.to(rows.device))
-            if padding:
-                padding(selected)
+            selected = words.new_empty(copy.nbytes // size)
+            gathering(copy, words, selected, self._arena.zeros)()
             return selected.view(torch.from_numpy(np.empty(0, copy.dtype)).dtype).view(copy.shape)
         if self._stream is None:
             buffer = self._pool.take(copy.nbytes)
         else:
-            buffer = torch.empty(copy.nbytes, dtype=torch.uint8, pin_memory=True).numpy()
-        target = torch.from_numpy(buffer.view("u1" if size == 1 else f"i{size}").reshape(-1, width))
-        later.append(partial(_select_into, rows, index, target))
-        if padding:
-            later.append(partial(padding, target))
+            buffer = torch.empty(copy.nbytes, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+        target = torch.from_numpy(buffer.view("u1" if size == 1 else f"i{size}"))
+        later.append(gathering(copy, words, target, self._arena.zeros))
         return buffer.view(copy.dtype).reshape(copy.shape)
-
-
-def _select_into(rows: torch.Tensor, index: torch.Tensor, target: torch.Tensor) -> None:
-    # The mode is the thread's own, and the target may have been made under the caller's.
-    with torch.inference_mode():
-        torch.index_select(rows, 0, index, out=target)
-
-
-def _zero_tails(runs: torch.Tensor, kept: torch.Tensor) -> None:
-    with torch.inference_mode():
-        runs.masked_fill_(torch.arange(runs.shape[1], device=runs.device) >= kept, 0)
 
 
 def _call_into(values: dict[str, Any], name: str, function: Callable[[], Any]) -> None:

@@ -82,6 +82,9 @@ class Arena:
         """Return a copy of the `width` bytes at each address, end to end."""
         if not width or not addresses.size:
             return np.empty(0, np.uint8)
+        if len(self.bytes) * width >= 2**63:
+            # NumPy refuses the view below for its size. Such wide runs are few.
+            return np.concatenate([self.bytes[start : start + width] for start in addresses.reshape(-1).tolist()])
         runs = np.ndarray((len(self.bytes) - width + 1, width), np.uint8, self.bytes, strides=(1, 1))
         if width <= 4096:
             # As one item each, short runs copy twice as fast.

@@ -51,6 +51,13 @@ def padded_copy(starts: NDArray[np.int64], shapes: NDArray[np.int64], dtype: np.
     last = int(differing[-1])
     run_items = math.prod(shape[last + 2 :])
     short = run_items * dtype.itemsize < _SHORT_RUN
+    if last == 0 and not short:
+        # The usual case, frames of features, in two passes over the addresses instead of four.
+        firsts = np.stack([starts, np.full(count, zeros)], axis=1).reshape(-1)
+        counts = np.stack([shapes[:, 0], largest[0] - shapes[:, 0]], axis=1).reshape(-1)
+        addresses = np.repeat(firsts, counts).reshape(count, -1)
+        addresses += np.arange(largest[0]) * (run_items * dtype.itemsize)
+        return Copy(addresses, run_items * dtype.itemsize, shape, dtype)
     addresses, real = starts, np.ones(count, bool)
     for axis in range(last if short else last + 1):
         per_sample = (count,) + (1,) * (axis + 1)
