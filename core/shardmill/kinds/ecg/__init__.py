@@ -7,6 +7,7 @@ from shardmill.lazy import lazy_exports
 if TYPE_CHECKING:
     from shardmill.kinds.ecg.records import preprocess
     from shardmill.kinds.ecg.rr import slice_rr
+    from shardmill.kinds.ecg.stitching import stitch
     from shardmill.kinds.ecg.tasks import AfDetection, QrsDetection, RrClassification
     from shardmill.kinds.ecg.windows import slice_windows
 else:
@@ -15,9 +16,10 @@ else:
         {
             "records": ["preprocess"],
             "rr": ["slice_rr"],
+            "stitching": ["stitch"],
             "tasks": ["AfDetection", "QrsDetection", "RrClassification"],
             "windows": ["slice_windows"],
         },
     )
 
-__all__ = ["AfDetection", "QrsDetection", "RrClassification", "preprocess", "slice_rr", "slice_windows"]
+__all__ = ["AfDetection", "QrsDetection", "RrClassification", "preprocess", "slice_rr", "slice_windows", "stitch"]

@@ -1,0 +1,84 @@
+"""Turning windows' predictions into their records' AF episodes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardmill.errors import UsageError
+from shardmill.loading.predictions import as_array, predicted_positions
+from shardmill.settings import option, validate
+from shardmill.store.dataset import Dataset, require_fields
+
+
+@dataclass
+class _Rules:
+    threshold: float = option(0.5, "", minimum=0, maximum=1)
+    min_seconds: float = option(0.0, "", minimum=0)
+
+    def __post_init__(self) -> None:
+        validate(self)
+
+
+def stitch(
+    predictions: ArrayLike,
+    windows: Dataset,
+    *,
+    index: ArrayLike | None = None,
+    threshold: float = 0.5,
+    min_seconds: float = 0.0,
+) -> dict[str, NDArray[np.int64]]:
+    """Return each record's AF episodes by its key: (k, 2), half-open, in samples, like `af_intervals`.
+
+    predictions: chances of AF, (n, T) or (n, T, 1) like the batches' `label`. An array or a tensor.
+    windows: the dataset that the Loader read.
+    index: the batches' `index`, if the windows are not all there in order. What none covers is not AF.
+    threshold: a sample is AF where the mean over the windows that cover it is above this.
+    min_seconds: shorter gaps between episodes are closed, and then shorter episodes dropped.
+    """
+    rules = _Rules(threshold, min_seconds)
+    require_fields(windows, "ecg", ["af_mask", "qrs_mask"], "slice ecg")
+    length = windows.fields["af_mask"].shape[0] or 0
+    chances = _chances(as_array(predictions), length)
+    positions = predicted_positions(index, len(chances), len(windows), f"{windows.path} gave {len(windows):,} windows")
+    # A window that filled up the last step of several ranks counts once.
+    positions, rows = np.unique(positions, return_index=True)
+    predicted = windows.select(positions)
+    intervals, members = predicted.column("interval"), dict[str, list[int]]()
+    for place, parent in enumerate(predicted.column("parent")):
+        members.setdefault(parent, []).append(place)
+    shortest = round(rules.min_seconds * windows.attrs["rate_hz"])
+    return {
+        parent: _episodes(_mean_chance(chances[rows[places]], intervals[places], length) > rules.threshold, shortest)
+        for parent, places in members.items()
+    }
+
+
+def _chances(values: NDArray[Any], length: int) -> NDArray[np.float32]:
+    chances = values[..., 0] if values.ndim == 3 and values.shape[2] == 1 else values
+    if chances.ndim != 2 or not 1 <= chances.shape[1] <= length:
+        raise UsageError(f"predictions must be (n, T) or (n, T, 1), with T at most {length:,}, not {values.shape}.")
+    if chances.dtype.kind not in "biuf" or not ((chances >= 0) & (chances <= 1)).all():
+        raise UsageError("predictions must be chances from 0 to 1, without NaN. Take the sigmoid of logits first.")
+    return chances.astype(np.float32, copy=False)
+
+
+def _mean_chance(chances: NDArray[np.float32], intervals: NDArray[np.int64], length: int) -> NDArray[np.float32]:
+    # The last label also stands for the samples that a whole block left over.
+    edges = np.append(np.arange(chances.shape[1]) * (length // chances.shape[1]), length) / length
+    total, covering = np.zeros((2, intervals.max()), np.float32)
+    for row, (start, stop) in zip(chances, intervals.tolist(), strict=True):
+        total[start:stop] += row.repeat(np.diff(np.rint(edges * (stop - start)).astype(np.int64)))
+        covering[start:stop] += 1
+    mean: NDArray[np.float32] = np.divide(total, covering, out=total, where=covering > 0)
+    return mean
+
+
+def _episodes(is_af: NDArray[np.bool_], shortest: int) -> NDArray[np.int64]:
+    edges = np.flatnonzero(np.diff(is_af, prepend=False, append=False))
+    if edges.size:
+        gaps = edges[1:-1].reshape(-1, 2)
+        edges = np.concatenate([edges[:1], gaps[gaps[:, 1] - gaps[:, 0] >= shortest].reshape(-1), edges[-1:]])
+    episodes = edges.reshape(-1, 2)
+    return episodes[episodes[:, 1] - episodes[:, 0] >= shortest].astype(np.int64)
