@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,11 +24,12 @@ def say(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
 
 
-def columns(rows: Iterable[Sequence[object]], indent: str = "  ") -> list[str]:
-    """Return rows as lines, with their cells lined up."""
+def columns(rows: Iterable[Sequence[object]], indent: str = "  ", right: Container[int] = ()) -> list[str]:
+    """Return rows as lines, with their cells lined up: on the left, but for the columns in `right`."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells]
+    formats = [f"{'>' if column in right else '<'}{width or ''}" for column, width in enumerate(widths)]
+    return [(indent + "  ".join(map(format, row, formats))).rstrip() for row in cells]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,10 @@ class Output:
         self._bar: Progress | None = None
         self._stage = ""
         self._stage_start = self._next_report = 0.0
+
+    @property
+    def is_quiet(self) -> bool:
+        return self._quiet
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,7 @@
 """`shardmill inspect`."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -8,10 +9,13 @@ import typer
 import shardmill
 from shardmill.errors import DataError, counted
 from shardmill.reports.settings import InspectSettings
-from shardmill.settings import parameters, shown_bytes
-from shardmill_cli.commands.build import note_line, skipped_lines
+from shardmill.settings import parameters
 from shardmill_cli.flags import DATASET, add_command
-from shardmill_cli.output import Output, columns
+from shardmill_cli.output import Output
+from shardmill_cli.screens.leaks import leak_lines
+from shardmill_cli.screens.overview import headline, overview_lines
+from shardmill_cli.screens.sample import sample_lines
+from shardmill_cli.screens.statistics import statistics_lines, warning_lines
 
 
 def register(app: typer.Typer) -> None:
@@ -19,8 +23,8 @@ def register(app: typer.Typer) -> None:
         app,
         "inspect",
         _run,
-        summary="Describe a dataset, and check it.",
-        example="shardmill inspect windows --verify",
+        summary="Describe a dataset, audit its splits, and check its values and files.",
+        example="shardmill inspect windows --leaks --stats",
         arguments=[DATASET],
         flags=parameters(InspectSettings),
     )
@@ -30,35 +34,33 @@ def _run(output: Output, options: dict[str, Any], dataset: str) -> None:
     report = shardmill.inspect(dataset, progress=output.progress, **options)
     for warning in report["warnings"]:
         output.warn(warning)
-    output.result(report, _lines(dataset, report))
+    findings = report.get("leaks", {}).get("findings")
+    oddities = warning_lines(report["stats"]) if "stats" in report else []
+    if output.is_quiet:
+        lines = [*oddities, *(leak_lines(report["leaks"]) if findings else ())]
+    else:
+        lines = list(_sections(report))
+    output.result(report, [headline(dataset, report), *lines], is_finding=bool(findings or oddities))
     if report["damaged"]:
         raise DataError(
             f"{dataset}: {counted(len(report['damaged']), 'shard')} damaged or missing.",
-            *(f"  {shard['file']}: {shard['reason']}" for shard in report["damaged"]),
-            "Delete what is damaged, and run the command that made the dataset again.",
+            *(f"  {Path(dataset, shard['file'])}: {shard['reason']}" for shard in report["damaged"]),
+            "Delete each damaged shard, and build the dataset again: only what is missing is made.",
+            *(f"  {command}" for command in report["commands"] if not command.startswith("shardmill split")),
         )
+    if findings:
+        raise typer.Exit(1)
 
 
-def _lines(dataset: str, report: dict[str, Any]) -> Iterator[str]:
-    size = f"{counted(report['samples'], 'sample')} in {counted(report['shards'], 'shard')}"
-    yield f"{dataset}: {report['kind']}, {size}, {shown_bytes(report['bytes'])}"
-    yield f"fingerprint {report['fingerprint']}"
-    yield "fields"
-    yield from columns(
-        [name, field["dtype"], _shape(field["shape"]), field.get("unit") or ", ".join(field.get("classes", [])[:10])]
-        for name, field in report["fields"].items()
-    )
-    if report["splits"]:
-        yield "splits"
-        yield from columns(
-            [name, ", ".join(f"{part} {count:,}" for part, count in parts.items())]
-            for name, parts in report["splits"].items()
-        )
-    yield from (f"skipped {line}" for line in skipped_lines(report["skipped"]))
-    yield from map(note_line, report["notes"])
+def _sections(report: dict[str, Any]) -> Iterator[str]:
+    """Yield what was asked for or, if nothing was, the overview."""
     if report["verified"]:
-        yield "verified: every checksum is right"
-
-
-def _shape(shape: list[int | None]) -> str:
-    return f"({', '.join('*' if size is None else str(size) for size in shape)})" if shape else ""
+        yield "Verified: every checksum is right."
+    elif not (report["damaged"] or report.keys() & {"sample", "stats", "leaks"}):
+        yield from overview_lines(report)
+    if "sample" in report:
+        yield from sample_lines(report["sample"], report["fields"])
+    if "stats" in report:
+        yield from statistics_lines(report["stats"], report["fields"])
+    if "leaks" in report:
+        yield from leak_lines(report["leaks"])

@@ -27,6 +27,7 @@ from shardmill.pipeline.waiting import Selection, select_sources
 from shardmill.pipeline.workers import Workers, local_workers
 from shardmill.settings import PathLike, Progress, Settings, parameters
 from shardmill.splits.inheriting import inherited_changes
+from shardmill.splits.summary import with_own_summary
 from shardmill.store.atomic import holds, new_file, scratch_name
 from shardmill.store.manifest import MANIFEST, Manifest, new_manifest
 from shardmill.store.view import Storage, View
@@ -183,7 +184,7 @@ class _Build:
         return manifest
 
     def _manifest(self, receipts: Sequence[Receipt]) -> Manifest:
-        manifest = _describe(self._job, self._options, receipts)
+        manifest = with_own_summary(self._workspace.root, _describe(self._job, self._options, receipts), self._old)
         if self._job.lists_checksums:
             # Sources that are held back keep the checksums that their samples were made from.
             earlier = self._old.recipe.get("checksums", {}) if self._old else {}

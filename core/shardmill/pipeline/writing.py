@@ -10,6 +10,7 @@ from shardmill.pipeline.options import BuildOptions
 from shardmill.pipeline.receipts import sweep_receipts
 from shardmill.pipeline.result import BuildResult
 from shardmill.settings import PathLike
+from shardmill.splits.summary import with_own_summary
 from shardmill.store.atomic import rename
 from shardmill.store.fields import FieldHint
 from shardmill.store.hashing import file_checksum
@@ -68,7 +69,7 @@ def write(
                 if not existed:
                     target.unlink()
             raise
-        changed = workspace.commit(manifest)
+        changed = workspace.commit(with_own_summary(root, manifest, None))
         workspace.sweep_shards(shard["file"] for shard in shards)
         sweep_receipts(workspace, ())
     return BuildResult(

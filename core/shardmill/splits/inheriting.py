@@ -21,6 +21,6 @@ def inherited_changes(parent: View, child: View) -> dict[Path, bytes | None]:
             continue
         assignment, keys = assign(parent, original), parent.texts("key")
         parts = {part: [keys[position] for position in assignment.positions(part)] for part in assignment.parts}
-        split = Split(by="parent", inherited=True, recipe=original.recipe, parts=parts)
+        split = Split(by="parent", inherited=True, grown=original.grown, recipe=original.recipe, parts=parts)
         changes[split_path(root, name)] = with_summary(child, split).encode()
     return {path: content for path, content in changes.items() if content is None or not holds(path, content)}

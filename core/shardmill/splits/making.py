@@ -3,17 +3,16 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from shardmill.errors import DataError, UsageError, counted, some, suggestion
+from shardmill.errors import DataError, UsageError, counted, some
 from shardmill.settings import PathLike
 from shardmill.splits.drawing import draw_folds, draw_parts, extend
 from shardmill.splits.lists import listed_parts
+from shardmill.splits.pool import Pool, gather_pool
 from shardmill.splits.settings import SplitSettings
 from shardmill.splits.summary import with_summary
 from shardmill.store.manifest import read_manifest
@@ -24,7 +23,6 @@ from shardmill.store.parts import (
     read_split,
     split_names,
     split_path,
-    subset_assignment,
 )
 from shardmill.store.view import View, open_storage
 from shardmill.store.workspace import claimed
@@ -43,7 +41,7 @@ def split(dataset: PathLike, **options: Any) -> dict[str, Any]:
     read_manifest(root)
     with claimed(root, wait=settings.wait) as workspace:
         view = View(open_storage(root))
-        pool = _gather(view, settings)
+        pool = gather_pool(view, settings)
         make = _from_lists if settings.from_ else _in_folds if settings.folds else _by_ratios
         splits = {name: with_summary(view, made) for name, made in make(pool, settings).items()}
         changed = [workspace.replace(split_path(root, name), made.encode()) for name, made in splits.items()]
@@ -63,81 +61,19 @@ def split(dataset: PathLike, **options: Any) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True)
-class _Pool:
-    """The groups to divide, by stratum, and the source's own parts that stay as they are."""
-
-    root: Path
-    by: str
-    stratify: str | None
-    strata: dict[str, list[str]]
-    kept: list[str]
-    keeps_subsets: bool
-
-    @property
-    def held_out(self) -> str:
-        return "valid" if "test" in self.kept else "test"
-
-    def split(self, recipe: Mapping[str, Any], parts: list[str], owners: Mapping[str, str]) -> Split:
-        """List the groups in dataset order. Absent ones follow: should they return, they keep their part."""
-        listed: dict[str, list[str]] = {part: [] for part in parts}
-        present = [group for groups in self.strata.values() for group in groups if group in owners]
-        for group in dict.fromkeys([*present, *owners]):
-            listed[owners[group]].append(group)
-        return Split(by=self.by, keeps_subsets=self.keeps_subsets, recipe=dict(recipe), parts=listed)
-
-
-def _gather(view: View, settings: SplitSettings) -> _Pool:
-    root, manifest = view.storage.root, view.storage.manifest
-
-    def chosen(given: str | None, role: str, flag: str) -> str | None:
-        name = given or manifest.roles.get(role)
-        if given and given not in manifest.fields and (role, given.lower()) != ("stratify", "none"):
-            raise UsageError(f"{flag}: {root} has no field {given!r}. {suggestion(given, list(manifest.fields))}")
-        return name if name in manifest.fields else None
-
-    by = chosen(settings.by, "group", "--by") or "key"
-    stratify = None if settings.from_ else chosen(settings.stratify, "stratify", "--stratify")
-    subsets = None if settings.pool else subset_assignment(view)
-    if subsets is not None:
-        if "train" not in subsets.parts:
-            raise DataError(
-                f"{root}: came with no training subset to divide, only {some(view.categories('subset')[0])}. "
-                "Pass --pool to divide all its samples."
-            )
-        view = view.select(subsets.positions("train"))
-    groups, members = view.categories(by)
-    strata: dict[str, list[str]] = {"": list(map(str, groups))}
-    if stratify:
-        values, codes = view.categories(stratify)
-        ascending = sorted(values)
-        ranks = {value: rank for rank, value in enumerate(ascending)}
-        highest = np.zeros(len(groups), np.int64)
-        np.maximum.at(highest, members, np.array([ranks[value] for value in values])[codes])
-        classes = dict(enumerate(manifest.fields[stratify].classes or ()))
-        strata = {
-            str(classes.get(ascending[rank], ascending[rank])): [
-                str(groups[group]) for group in np.flatnonzero(highest == rank)
-            ]
-            for rank in np.unique(highest)
-        }
-    kept = [part for part in subsets.parts if part != "train"] if subsets else []
-    return _Pool(root, by, stratify, strata, kept, subsets is not None)
-
-
-def _by_ratios(pool: _Pool, settings: SplitSettings) -> dict[str, Split]:
+def _by_ratios(pool: Pool, settings: SplitSettings) -> dict[str, Split]:
     name, shares = settings.name or DEFAULT_SPLIT, settings.shares(pool.held_out)
     ratios = ",".join(f"{part}={float(share * 100):.12g}" for part, share in shares.items())
     recipe = {"ratios": ratios, **_draw_recipe(pool, settings)}
     existing = _existing(pool.root, name, recipe, settings)
-    if existing is None:
-        owners = draw_parts(pool.strata.values(), shares, settings.seed)
-    else:
-        owners = extend(pool.strata.values(), shares, _owners(existing))
-    return {name: pool.split(recipe, list(dict.fromkeys([*shares, *owners.values()])), owners)}
+    owners = drawn = pool.with_followers(draw_parts(pool.strata.values(), shares, settings.seed))
+    if existing is not None:
+        owners = pool.with_followers(extend(pool.strata.values(), shares, pool.with_leaders(_owners(existing))))
+    made = pool.split(recipe, list(dict.fromkeys([*shares, *owners.values()])), owners)
+    return {name: replace(made, grown=not drawn.items() <= owners.items())}
 
 
-def _in_folds(pool: _Pool, settings: SplitSettings) -> dict[str, Split]:
+def _in_folds(pool: Pool, settings: SplitSettings) -> dict[str, Split]:
     names = [f"{settings.name or 'fold'}{number}" for number in range(settings.folds or 0)]
     count = sum(map(len, pool.strata.values()))
     if count < len(names):
@@ -154,24 +90,22 @@ def _in_folds(pool: _Pool, settings: SplitSettings) -> dict[str, Split]:
     placed = {
         group: name for name, found in existing.items() for group, part in _owners(found).items() if part != "train"
     }
+    folds = drawn = pool.with_followers(draw_folds(pool.strata.values(), names, settings.seed))
     if len(existing) == len(names):
-        folds = extend(pool.strata.values(), dict.fromkeys(names, Fraction(1, len(names))), placed)
-    else:
-        folds = draw_folds(pool.strata.values(), names, settings.seed)
-        if any(folds.get(group) != name for group, name in placed.items()):
-            missing = some(name for name in names if name not in existing)
-            raise UsageError(f"{pool.root}: some folds are gone ({missing}). Restore them, or pass --redraw.")
-    return {
-        name: pool.split(
-            recipe,
-            ["train", pool.held_out],
-            {group: pool.held_out if fold == name else "train" for group, fold in folds.items()},
-        )
-        for name in names
-    }
+        shares = dict.fromkeys(names, Fraction(1, len(names)))
+        folds = pool.with_followers(extend(pool.strata.values(), shares, pool.with_leaders(placed)))
+    elif any(folds.get(group) != name for group, name in placed.items()):
+        missing = some(name for name in names if name not in existing)
+        raise UsageError(f"{pool.root}: some folds are gone ({missing}). Restore them, or pass --redraw.")
+    splits = {}
+    for name in names:
+        owners = {group: pool.held_out if fold == name else "train" for group, fold in folds.items()}
+        made = pool.split(recipe, ["train", pool.held_out], owners)
+        splits[name] = replace(made, grown=not drawn.items() <= folds.items())
+    return splits
 
 
-def _from_lists(pool: _Pool, settings: SplitSettings) -> dict[str, Split]:
+def _from_lists(pool: Pool, settings: SplitSettings) -> dict[str, Split]:
     name = settings.name or DEFAULT_SPLIT
     parts, owners = listed_parts(settings.from_, set(pool.strata[""]))
     lists = [item.partition("=") for item in settings.from_]
@@ -195,8 +129,11 @@ def _from_lists(pool: _Pool, settings: SplitSettings) -> dict[str, Split]:
     return {name: pool.split(recipe, parts, owners)}
 
 
-def _draw_recipe(pool: _Pool, settings: SplitSettings) -> dict[str, Any]:
-    return {"by": pool.by, "stratify": pool.stratify or "none", "seed": settings.seed, "pool": settings.pool}
+def _draw_recipe(pool: Pool, settings: SplitSettings) -> dict[str, Any]:
+    recipe = {"by": pool.by, "stratify": pool.stratify or "none", "seed": settings.seed, "pool": settings.pool}
+    if settings.join_duplicates:
+        recipe |= {"join_duplicates": True, "content": list(settings.content or ()) or None}
+    return recipe
 
 
 def _existing(root: Path, name: str, recipe: Mapping[str, Any], settings: SplitSettings) -> Split | None:
@@ -209,6 +146,8 @@ def _existing(root: Path, name: str, recipe: Mapping[str, Any], settings: SplitS
     if existing.inherited or before != now:
         changed = ", ".join(f"{key} {value}" for key, value in existing.recipe.items() if now.get(key) != value)
         origin = "inherited from the parent dataset" if existing.inherited else f"made with {changed}"
+        if not (changed or existing.inherited):
+            origin = "made without --join-duplicates"
         raise UsageError(
             f"{split_path(root, name)}: exists, and was {origin}. Pass --redraw to replace it, or --name to keep both."
         )
@@ -218,7 +157,7 @@ def _existing(root: Path, name: str, recipe: Mapping[str, Any], settings: SplitS
 def _fold_names(root: Path, settings: SplitSettings) -> list[str]:
     stem = re.escape(settings.name or "fold")
     named = [name for name in split_names(root) if re.fullmatch(stem + r"\d+", name)]
-    return [name for name in named if (found := read_split(root, name)) and "folds" in found.recipe]
+    return [name for name in named if (found := read_split(root, name, with_parts=False)) and "folds" in found.recipe]
 
 
 def _owners(made: Split) -> dict[str, str]:
@@ -229,7 +168,7 @@ def _counts(made: Split, what: str) -> dict[str, int]:
     return {part: counts[what] for part, counts in made.summary.items()}
 
 
-def _warnings(pool: _Pool, splits: Mapping[str, Split], settings: SplitSettings) -> list[str]:
+def _warnings(pool: Pool, splits: Mapping[str, Split], settings: SplitSettings) -> list[str]:
     warnings = []
     alone = [stratum for stratum, groups in pool.strata.items() if len(groups) == 1]
     if pool.stratify and alone:
@@ -247,6 +186,11 @@ def _warnings(pool: _Pool, splits: Mapping[str, Split], settings: SplitSettings)
             if made.parts.get(part)
         ]
         owners = _owners(made)
+        if parted := [group for group, leader in pool.leaders.items() if owners[group] != owners[leader]]:
+            warnings.append(
+                f"Duplicates link {pool.by} {some(parted)} to another part of the split {name}, "
+                "but old groups never move. Pass --redraw to join them."
+            )
         if unlisted := [group for groups in pool.strata.values() for group in groups if group not in owners]:
             warnings.append(f"No list has {pool.by} {some(unlisted)}, so those samples are in no part.")
     return warnings

@@ -68,6 +68,10 @@ class SplitSettings(Settings):
         metavar="PART=FILE",
     )
     pool: bool = option(False, "Divide all samples, whatever subsets they came in.")
+    join_duplicates: bool = option(False, "Keep groups together that have a sample's content in common.")
+    content: tuple[str, ...] | None = option(
+        None, "The fields that duplicates have in common. Default: the kind's, or the largest.", metavar="FIELD,FIELD"
+    )
     redraw: bool = option(False, "Replace a split of this name, though groups may change parts.")
     wait: bool = option(False, "Wait if another command is writing to the dataset.")
 
@@ -76,6 +80,10 @@ class SplitSettings(Settings):
         given = [name for name, value in ways.items() if value]
         if len(given) > 1:
             raise UsageError(f"{' and '.join(given)} each decide the parts. Give only one of them.")
+        if self.join_duplicates and self.from_:
+            raise UsageError("--join-duplicates cannot change the parts that --from lists. Give only one of them.")
+        if self.content and not self.join_duplicates:
+            raise UsageError("--content goes with --join-duplicates. Add that, or leave it out.")
 
     def shares(self, held_out: str) -> dict[str, Fraction]:
         """Return each part's exact share, train first. Two bare numbers mean train and `held_out`."""

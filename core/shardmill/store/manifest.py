@@ -43,7 +43,7 @@ class Shard(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """`roles` names the fields that generic commands need; `build` belongs to the pipeline."""
+    """`roles` names the fields that generic commands need; `summary` is for `inspect`, and `build` for builds."""
 
     kind: str
     fields: dict[str, Field]
@@ -54,6 +54,7 @@ class Manifest:
     recipe: dict[str, Any] = field(default_factory=dict)
     skipped: list[dict[str, str]] = field(default_factory=list)
     notes: list[dict[str, Any]] = field(default_factory=list)
+    summary: dict[str, dict[str, Any]] = field(default_factory=dict)
     build: list[dict[str, Any]] = field(default_factory=list)
 
     @property
@@ -73,7 +74,7 @@ class Manifest:
             "fingerprint": self.fingerprint,
             "samples": self.samples,
             "fields": {name: described.as_json() for name, described in self.fields.items()},
-            **{name: getattr(self, name) for name in ("attrs", "roles", "recipe", "skipped", "notes")},
+            **{name: getattr(self, name) for name in ("attrs", "roles", "recipe", "skipped", "notes", "summary")},
             "shards": self.shards,
             "build": self.build,
         }
@@ -191,8 +192,18 @@ def _parse(document: dict[str, Any], path: Path) -> Manifest:
         recipe=dict(document["recipe"]),
         skipped=[{"key": str(entry["key"]), "reason": str(entry["reason"])} for entry in document["skipped"]],
         notes=[dict(note) for note in document["notes"]],
+        summary=checked_summary(document.get("summary", {})),
         build=[dict(receipt) for receipt in document["build"]],
     )
+
+
+def checked_summary(summary: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Raise ValueError, KeyError, TypeError or AttributeError unless these are the counts of some parts."""
+    for counts in summary.values():
+        classes = [count for field in counts["classes"].values() for count in field.values()]
+        if not all(type(count) is int for count in (counts["samples"], counts["groups"], *classes)):
+            raise ValueError("its summary has a count that is no whole number")
+    return summary
 
 
 def check_shard(shard: Shard) -> None:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import DataError, UsageError
-from shardmill.store.manifest import encode_document
+from shardmill.store.manifest import checked_summary, encode_document
 from shardmill.store.view import View
 
 DEFAULT_SPLIT = "default"
 NO_PART = -1
 NAME = re.compile(r"\w[\w.-]{0,99}")
+_PIECE = 65_536
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +25,14 @@ class Split:
     """`parts` lists, for each part, its groups: values of the field `by`, as text.
 
     With `keeps_subsets`, a sample whose `subset` names a held-out part is in that part, whatever
-    its group. `summary` counts the parts as they were in the dataset with this `fingerprint`.
+    its group. `summary` counts the parts as they were in the dataset with this `fingerprint`. A split
+    has `grown` if groups were added after the draw, so that its recipe alone would give other parts.
     """
 
     by: str
     keeps_subsets: bool = False
     inherited: bool = False
+    grown: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
     fingerprint: str = ""
     summary: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -62,20 +66,20 @@ def split_names(root: Path) -> list[str]:
     return sorted(path.stem for path in root.glob("splits/*.json") if NAME.fullmatch(path.stem))
 
 
-def read_split(root: Path, name: str) -> Split | None:
+def read_split(root: Path, name: str, *, with_parts: bool = True) -> Split | None:
+    """Return a split, or None if there is none. Without its parts, that takes the same time at any size."""
     path = split_path(root, name)
     try:
-        document = json.loads(path.read_bytes())
-        split = Split(**{name: document[name] for name in asdict(Split(by="", parts={}))})
+        document = {"grown": False, **(json.loads(path.read_bytes()) if with_parts else _head(path))}
+        split = Split(**{entry.name: document[entry.name] for entry in fields(Split)})
         groups = [group for listed in split.parts.values() for group in listed]
         if not all(NAME.fullmatch(part) and isinstance(listed, list) for part, listed in split.parts.items()):
             raise ValueError("a part is not a list with a plain name")
         if not all(isinstance(text, str) for text in (split.by, *groups)) or len(set(groups)) < len(groups):
             raise ValueError("groups must be texts, each in one part")
-        if not isinstance(split.recipe, dict) or not all(
-            isinstance(counts["samples"], int) for counts in split.summary.values()
-        ):
-            raise ValueError("its recipe or summary is no table")
+        if not isinstance(split.recipe, dict):
+            raise ValueError("its recipe is no table")
+        checked_summary(split.summary)
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -86,6 +90,17 @@ def read_split(root: Path, name: str) -> Split | None:
     return split
 
 
+def _head(path: Path) -> Any:
+    """Parse the lines before `parts`, which we write last; or all, if someone laid the file out anew."""
+    with path.open("rb") as file:
+        lines = takewhile(lambda line: not line.startswith(b' "parts":'), iter(lambda: file.readline(_PIECE), b""))
+        try:
+            head = json.loads(b"".join(lines) + b'"parts": {}}')
+        except ValueError:
+            head = {}
+    return head if all(entry.name in head for entry in fields(Split)) else json.loads(path.read_bytes())
+
+
 def subset_part(subset: str) -> str:
     """Return the part that a source's own name for a subset stands for."""
     name = subset.lower()
@@ -94,10 +109,12 @@ def subset_part(subset: str) -> str:
 
 def subset_assignment(view: View) -> Assignment | None:
     """Return the parts that came with the source, or None if it named none."""
-    if "subset" not in view.storage.manifest.fields:
+    described = view.storage.manifest.fields.get("subset")
+    if described is None or described.shape:
         return None
+    names = dict(enumerate(described.classes or ()))
     subsets, codes = view.categories("subset")
-    named = [subset_part(str(subset)) for subset in subsets]
+    named = [subset_part(str(names.get(subset, subset))) for subset in subsets]
     parts: list[str] = [part for part in ("train", "valid", "test") if part in named]
     return Assignment(parts, np.array([parts.index(part) for part in named], np.int16)[codes])
 

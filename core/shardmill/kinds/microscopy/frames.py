@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardmill.errors import DataError, UsageError, counted
 from shardmill.store.dataset import Dataset, require_fields, view_of
 
-ROLES = {"group": "stack", "content": ["image"]}
+ROLES = {"group": "stack", "content": ["image"], "channel_axes": {"image": 0}}
 NOT_FINITE = "frames with NaN or infinite values"
 
 _RELEASE_BYTES = 64_000_000

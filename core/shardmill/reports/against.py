@@ -1,0 +1,129 @@
+"""`inspect --against`: what two datasets have in common."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.errors import DataError, UsageError
+from shardmill.reports.findings import Sides, audited_group, key_at
+from shardmill.reports.overlaps import extents_of, overlaps_between
+from shardmill.reports.recipes import lineage
+from shardmill.reports.settings import InspectSettings
+from shardmill.settings import Progress
+from shardmill.splits.duplicates import content_hashes, copies_across, spread_over
+from shardmill.splits.roles import content_fields
+from shardmill.store.dataset import open, view_of
+from shardmill.store.view import View
+
+_ADVICE = (
+    "No split of one dataset can mend this. Take these samples out of one of the two, or build both as one dataset "
+    "and run `shardmill split DATASET --pool --join-duplicates`."
+)
+
+
+def audit_pair(root: Path, other: Path, settings: InspectSettings, progress: Progress | None) -> dict[str, Any]:
+    """Return what `audit_splits` does, with the two datasets in place of parts."""
+    parts = (settings.part, settings.against_part)
+    chosen = list(zip((root, other), parts, strict=True))
+    ours, theirs = (view_of(open(path, part)) for path, part in chosen)
+    if root.samefile(other) and (None in parts or len(set(parts)) == 1):
+        raise UsageError(f"--against {other}: that is the same dataset. Use --leaks, or name two different parts.")
+    count = len(ours)
+    sides = Sides(
+        [f"{path}:{part}" if part else str(path) for path, part in chosen],
+        np.repeat([0, 1], [count, len(theirs)]),
+        lambda position: key_at(ours, position) if position < count else key_at(theirs, position - count),
+    )
+    findings, notes = [], []
+
+    group = audited_group(ours, settings.by)
+    if group is not None and group == audited_group(theirs, settings.by):
+        names, members = _joint_categories(ours, theirs, group)
+        partners = spread_over(members, sides.codes)
+        partners[members == (names.index("") if "" in names else -1)] = -1
+        doubt = f" If the two sources only happen to name their {group} alike, pass --by none."
+        findings += [
+            {**finding, "advice": _ADVICE + doubt} for finding in sides.shared_groups(partners, group, names, members)
+        ]
+    else:
+        group = None
+        notes += [] if settings.by else ["The two have no group field in common. If they do, give it with --by."]
+
+    content, their_content = (content_fields(view.storage.manifest, settings.content) for view in (ours, theirs))
+    if common := [name for name in content if name in their_content]:
+        content = their_content = common
+    if content and _can_be_equal(ours, content, theirs, their_content):
+        hashes = [content_hashes(ours, content, progress), content_hashes(theirs, their_content, progress)]
+        copies, by_chance = copies_across(ours, content, np.concatenate(hashes), sides.codes)
+        findings += sides.copies(copies, content)
+        notes += sides.chance_matches(by_chance)
+    else:
+        content = []
+        notes.append("The two store their content in different types or shapes, so it could not be compared.")
+
+    # Parents are known by their keys, which mean the same only where the groups' names do, or in one source.
+    comparable = _axes(ours) == _axes(theirs) and (group is not None or _share_sources(ours, theirs))
+    extents, their_extents = (extents_of(view) if comparable else None for view in (ours, theirs))
+    if extents and their_extents:
+        parents = _joint_categories(ours, theirs, "parent")[1]
+        findings += sides.overlaps(overlaps_between(parents, extents, their_extents))
+    checked = {"groups": group, "content": content, "overlaps": bool(extents and their_extents)}
+    if not any(checked.values()):
+        raise DataError(
+            f"{root} and {other} have nothing that can be compared: no group field, and no content of one type and "
+            "shape. Name fields that both have with --by or --content, or build both in the same way."
+        )
+    return {
+        "findings": [{"split": None, "command": None, "advice": _ADVICE, **finding} for finding in findings],
+        "against": sides.names[1],
+        "checked": checked,
+        "notes": notes,
+    }
+
+
+def _can_be_equal(ours: View, names: list[str], theirs: View, their_names: list[str]) -> bool:
+    fields = [ours.storage.manifest.fields[name] for name in names]
+    others = [theirs.storage.manifest.fields[name] for name in their_names]
+    return len(fields) == len(others) and all(
+        (one.dtype, len(one.shape)) == (other.dtype, len(other.shape))
+        and all(None in sizes or sizes[0] == sizes[1] for sizes in zip(one.shape, other.shape, strict=True))
+        for one, other in zip(fields, others, strict=True)
+    )
+
+
+def _joint_categories(ours: View, theirs: View, field: str) -> tuple[list[str], NDArray[np.int64]]:
+    places: dict[str, int] = {}
+    members = []
+    for view in (ours, theirs):
+        values, codes = view.categories(field)
+        # Two datasets may number the same classes differently.
+        classes = dict(enumerate(view.storage.manifest.fields[field].classes or ()))
+        joint = [places.setdefault(str(classes.get(value, value)), len(places)) for value in values]
+        members.append(np.array(joint, np.int64)[codes])
+    return list(places), np.concatenate(members)
+
+
+def _share_sources(ours: View, theirs: View) -> bool:
+    """Return whether both come from one file, folder or parent dataset."""
+    own, others = (
+        {
+            Path(source)
+            for root, manifest in lineage(view.storage.root, view.storage.manifest)
+            for source in [root, *manifest.recipe.get("sources", [])]
+        }
+        for view in (ours, theirs)
+    )
+    return any(
+        not second.isdisjoint([path, *path.parents])
+        for first, second in ((own, others), (others, own))
+        for path in first
+    )
+
+
+def _axes(view: View) -> tuple[Any, ...]:
+    """What must agree for the places of two datasets' slices to be comparable."""
+    manifest = view.storage.manifest
+    units = [(name, manifest.fields[name].unit) for name in ("interval", "corner") if name in manifest.fields]
+    return manifest.kind, units, {name: value for name, value in manifest.attrs.items() if name.endswith("_hz")}

@@ -1,0 +1,64 @@
+"""Which fields are the group, the labels and the content. A kind says so; in users' own arrays, it is guessed."""
+
+import math
+from collections.abc import Sequence
+
+from shardmill.errors import UsageError, suggestion
+from shardmill.store.fields import TEXT
+from shardmill.store.manifest import Manifest
+
+# More distinct values than this are a count or a measure, and no classes.
+MOST_CLASSES = 1000
+_GROUP_WORDS = ("group", "subject", "patient", "participant", "speaker", "video", "stack")
+_LABEL_WORDS = ("label", "labels", "class", "target", "targets", "y")
+# Shorter texts are names and tags.
+_PROSE_BYTES = 80
+
+
+def group_field(manifest: Manifest) -> str | None:
+    """Return the field that names who or what a sample came from."""
+    if manifest.roles.get("group") in manifest.fields:
+        return str(manifest.roles["group"])
+    named = {
+        name.lower().removesuffix("id").rstrip("_- "): name
+        for name, field in manifest.fields.items()
+        if not field.shape
+    }
+    return next((named[word] for word in _GROUP_WORDS if word in named), None)
+
+
+def label_fields(manifest: Manifest, stratify: str | None = None) -> list[str]:
+    """Return the fields that give each sample one class, as a whole number or a text."""
+    chosen = (stratify, manifest.roles.get("stratify"))
+    return [
+        name
+        for name, field in manifest.fields.items()
+        if not field.shape
+        and not field.dtype.startswith(("float", "complex"))
+        and (field.classes or name in chosen or name.lower() in _LABEL_WORDS)
+    ]
+
+
+def content_fields(manifest: Manifest, given: Sequence[str] | None = None) -> list[str]:
+    """Return the fields that are the data itself: those `given`, the kind's, or else the largest."""
+    for name in given or ():
+        if name not in manifest.fields:
+            raise UsageError(f"--content: there is no field {name!r}. {suggestion(name, list(manifest.fields))}")
+    if given:
+        return list(dict.fromkeys(given))
+    if "content" in manifest.roles:
+        return [name for name in manifest.roles["content"] if name in manifest.fields]
+    names = {"key", "subset", group_field(manifest), *label_fields(manifest)}
+    others = {name: field for name, field in manifest.fields.items() if name not in names and not field.classes}
+    places = [shard["fields"] for shard in manifest.shards]
+    sizes = {
+        name: max(math.prod(size or 0 for size in own[name].get("largest", own[name]["shape"])) for own in places)
+        for name in others
+    }
+    arrays = [name for name, field in others.items() if field.shape]
+    prose = [name for name, field in others.items() if field.dtype == TEXT and sizes[name] >= _PROSE_BYTES]
+    if candidates := arrays or prose:
+        largest = [name for name in candidates if sizes[name] == max(map(sizes.__getitem__, candidates))]
+        # Beside an input of its size, a mask or a target is no part of what makes a copy.
+        return [name for name in largest if name.lower() not in (*_LABEL_WORDS, "mask")] or largest
+    return [name for name, field in others.items() if field.dtype != TEXT]
