@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
+from typer.core import TyperArgument, TyperCommand
 
 from shardmill.settings import REQUIRED, Parameter, flag, parameters
 from shardmill_cli.output import Output, OutputSettings
@@ -26,6 +27,25 @@ class Argument:
 
 
 DATASET = Argument("dataset", "DATASET", "The dataset's folder.")
+
+
+class _Command(TyperCommand):
+    """Shows arguments as people type them, where Typer adds braces and Python's types."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*(str(one.metavar) for one in self.params if isinstance(one, TyperArgument)), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for title, records in self.help_sections(ctx).items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+    def help_sections(self, ctx: Any) -> dict[str, list[Any]]:
+        given = self.get_params(ctx)
+        return {
+            "Arguments": [(one.metavar, one.help) for one in given if isinstance(one, TyperArgument)],
+            "Options": [one.get_help_record(ctx) for one in given if not isinstance(one, TyperArgument)],
+        }
 
 
 def new_app(*, add_completion: bool = False) -> typer.Typer:
@@ -78,7 +98,8 @@ def add_command(
     command.__signature__ = inspect.Signature(signature)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in signature}
     # "\b" keeps the example from being wrapped.
-    app.command(words.split()[-1], help=f"{summary}\n\n\b\nExample:\n  {example}", short_help=summary)(command)
+    help_text = f"{summary}\n\n\b\nExample:\n  {example}"
+    app.command(words.split()[-1], cls=_Command, help=help_text, short_help=summary)(command)
 
 
 def _keyword(name: str, annotation: Any, default: Any, info: Any) -> inspect.Parameter:

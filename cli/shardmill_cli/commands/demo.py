@@ -32,7 +32,9 @@ def register(app: typer.Typer) -> None:
         _run,
         summary="Run the whole chain on synthetic ECG records, and train a tiny model.",
         example="shardmill demo /tmp/demo",
-        arguments=[Argument("folder", "[DIR]", "A new or empty folder to work in.", default="shardmill-demo")],
+        arguments=[
+            Argument("folder", "[DIR]", "A new or empty folder. Default: shardmill-demo.", default="shardmill-demo")
+        ],
         flags={},
     )
 
