@@ -1,9 +1,9 @@
 """Decoding audio with libsndfile, without trusting the length that a header declares."""
 
+import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from os import fsencode
+from contextlib import closing
 
 import numpy as np
 import soundfile
@@ -22,7 +22,8 @@ _BLOCK_VALUES = 1 << 20
 _STREAMED_BYTES = 0x7F000000
 _UNKNOWN_FRAMES = 2**62
 _MP3_FRAME_SAMPLES = 1152
-_SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_HEAD_BYTES = 1024
+_SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|Data Size|riff|Riff size)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
 _MEND = "Copy it again, or leave it out."
 
 
@@ -36,7 +37,7 @@ class _File(soundfile.SoundFile):  # type: ignore[misc]
         return False
 
     def seeks_exactly(self) -> bool:
-        return bool(super().seekable()) and self.format not in ("MP3", "OGG")
+        return bool(super().seekable() and self.format not in ("MP3", "OGG") and self.frames < _UNKNOWN_FRAMES)
 
 
 class Recording:
@@ -49,7 +50,7 @@ class Recording:
     def __init__(self, path: str) -> None:
         self._path = path
         try:
-            self._file = _File(fsencode(path))
+            self._file = _File(os.fsencode(path))
         except soundfile.LibsndfileError as error:
             raise DataError(f"{path}: {_why_unreadable(path, error.error_string)}") from None
         self.rate_hz: int = self._file.samplerate
@@ -73,51 +74,40 @@ class Recording:
             raise OutsideError(
                 f"it is on channel {segment.channel}, counted from 0, of {counted(self._file.channels, 'channel')}"
             )
-        with self._decoding():
-            values = self._values(first, count)
-        if not len(values) and count != 0:
+        try:
+            parts = [_one_channel(block, segment.channel, reduction) for block in self._stretch(first, count)]
+        except soundfile.LibsndfileError as error:
+            cause = error.error_string.removeprefix("Error : ").rstrip(".")
+            raise DataError(f"{self._path}: cut off or damaged ({cause}). {_MEND}") from None
+        samples = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.float32), *parts])
+        if not len(samples) and count != 0:
             if not self._position:
-                raise DataError(f"{self._path}: has a header, but no samples. {_MEND}")
+                raise DataError(f"{self._path}: {_why_without_samples(self._path, self._file.format)}")
             raise OutsideError(f"it starts after the recording's end at {self._position / self.rate_hz:.2f} s")
-        if count is not None and count - len(values) > _OVERSHOOT_SECONDS * self.rate_hz:
-            raise OutsideError(f"it ends {(count - len(values)) / self.rate_hz:.2f} s after the recording does")
-        if segment.channel is None and reduction == "mean" and values.shape[1] > 1:
-            samples: Samples = np.einsum("ij->i", values) / np.float32(values.shape[1])
-        else:
-            samples = np.ascontiguousarray(values[:, segment.channel or 0])
+        if count is not None and count - len(samples) > _OVERSHOOT_SECONDS * self.rate_hz:
+            raise OutsideError(f"it ends {(count - len(samples)) / self.rate_hz:.2f} s after the recording does")
         if self._file.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(samples).all():
             raise DataError(f"{self._path}: holds samples that are NaN or infinite. Make it again, or leave it out.")
         return samples
 
-    @contextmanager
-    def _decoding(self) -> Iterator[None]:
-        try:
-            yield
-        except soundfile.LibsndfileError as error:
-            cause = error.error_string.removeprefix("Error : ").rstrip(".")
-            raise DataError(f"{self._path}: cut off or damaged ({cause}). {_MEND}") from None
-
-    def _values(self, first: int, count: int | None) -> Samples:
+    def _stretch(self, first: int, count: int | None) -> Iterator[Samples]:
+        """Yield `count` samples of all channels in blocks, or as many as there are."""
         most = MAX_HOURS * 3600 * self.rate_hz
-        if self.seeks_exactly and self._file.frames < _UNKNOWN_FRAMES:
-            if first >= self._file.frames:
-                self._position = self._file.frames
-                return self._held[:0]
-            if min(self._file.frames - first, count or _UNKNOWN_FRAMES) > most:
-                raise self._too_long()
+        stop = first + (most + 1 if count is None else min(count, most + 1))
+        if self._file.frames < _UNKNOWN_FRAMES and min(self._file.frames, stop) - first > most:
+            raise self._too_long()
+        if self.seeks_exactly:
             if first != self._position:
-                self._position = self._file.seek(first)
-            self._held = self._held[:0]
-        self._held = self._held[max(0, len(self._held) - (self._position - first)) :]
+                self._position = self._file.seek(first) if first < self._file.frames else self._file.frames
+            yield from self._blocks(stop)
+            return
+        held = self._held[max(0, len(self._held) - (self._position - first)) :]
         for _ in self._blocks(first):
             pass
-        stop = first + (most + 1 if count is None else min(count, most + 1))
-        blocks = [block for block in (self._held, *self._blocks(stop)) if len(block)]
+        self._held = np.concatenate([held, *self._blocks(stop)])
         if self._position - first > most:
             raise self._too_long()
-        if blocks:
-            self._held = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-        return self._held[:count]
+        yield self._held[:count]
 
     def _blocks(self, stop: int) -> Iterator[Samples]:
         """Decode up to the sample `stop`, or to the end."""
@@ -148,7 +138,7 @@ class Recording:
         if chunk := _SHORT_CHUNK.search(log):
             declared, found = int(chunk[1]), int(chunk[2])
             # Some writers count the header in, or a last byte of padding.
-            if found + 64 < declared < _STREAMED_BYTES:
+            if found + 64 < declared < (_UNKNOWN_FRAMES if self._file.format in ("RF64", "W64") else _STREAMED_BYTES):
                 return _cut_off(found, declared, "bytes of audio")
         if "lacks an end-of-stream bit" in log and "Junk after the last page" in log:
             return f"cut off in the middle of an Ogg page. {_MEND}"
@@ -168,6 +158,23 @@ def must_be_read_in_order(path: str) -> bool:
         return False
 
 
+def _one_channel(block: Samples, channel: int | None, reduction: str) -> Samples:
+    if channel is None and reduction == "mean" and block.shape[1] > 1:
+        mean: Samples = np.einsum("ij->i", block) / np.float32(block.shape[1])
+        return mean
+    return np.ascontiguousarray(block[:, channel or 0])
+
+
+def _why_without_samples(path: str, container: str) -> str:
+    size = os.path.getsize(path)
+    if container.startswith("WAV") and size > _HEAD_BYTES:
+        return (
+            f"has {size:,} bytes, but its header declares no samples, as after a recording that broke off. "
+            "Repair it: sox --ignore-length IN.wav OUT.wav"
+        )
+    return f"has a header, but no samples. {_MEND}"
+
+
 def _cut_off(found: int, declared: int, unit: str) -> str:
     return f"cut off: it has {found:,} {unit}, but its header promises {declared:,}. {_MEND}"
 
@@ -175,7 +182,7 @@ def _cut_off(found: int, declared: int, unit: str) -> str:
 def _head(path: str, offset: int = 0) -> bytes:
     with open(path, "rb") as file:
         file.seek(offset)
-        return file.read(1024)
+        return file.read(_HEAD_BYTES)
 
 
 def _has_length_tag(path: str) -> bool:
