@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-lowest lint reference bench
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
@@ -21,3 +21,17 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-lowest:
+	$(PYTHON) -m venv --clear .peers/lowest
+	sed -n 's/^ *"\([a-z0-9]*\)>=\([0-9.]*\)",$$/\1==\2/p; s/^dask = .*>=\([0-9.]*\).*/dask==\1/p' pyproject.toml > .peers/lowest/pins
+	.peers/lowest/bin/python -m pip install --quiet --constraint .peers/lowest/pins --editable '.[dev]'
+	.peers/lowest/bin/pytest --numprocesses 2 --quiet
+
+reference: $(READY)
+	$(BIN)/python docs/make_commands.py
+	$(BIN)/python tests/manual/surface.py
+
+bench: $(READY)
+	set -e; for name in ecg loader speech captions images microscopy audits builds; do \
+		$(BIN)/python benchmarks/$$name.py --write; done

@@ -30,10 +30,10 @@ RECORDS = SHARED / "data" / "ecg" / "cpsc2021"
 
 
 def copy_records(folder, copies):
-    """Copy the real records under new names. Their numbers have one width, which torch_ecg needs."""
+    """Copy the real records as those of new subjects. Their numbers have one width, which torch_ecg needs."""
     folder.mkdir()
     for copy, (number, header) in itertools.product(range(copies), enumerate(sorted(RECORDS.glob("*.hea")))):
-        name = f"data_{copy}_{10 + number}"
+        name = f"data_{1000 * copy + int(header.stem.split('_')[1])}_{10 + number}"
         (folder / f"{name}.hea").write_text(header.read_text().replace(header.stem, name))
         for suffix in (".dat", ".atr"):
             shutil.copyfile(header.with_suffix(suffix), folder / f"{name}{suffix}")
