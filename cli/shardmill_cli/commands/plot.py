@@ -7,7 +7,7 @@ import typer
 
 import shardmill
 from shardmill.kinds import all_kinds
-from shardmill.reports.settings import PlotSettings
+from shardmill.reports.plot_settings import PlotSettings
 from shardmill.settings import parameters
 from shardmill_cli.flags import DATASET, add_command
 from shardmill_cli.output import Output

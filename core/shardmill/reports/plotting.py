@@ -8,7 +8,7 @@ from typing import Any
 from shardmill.errors import DataError, UsageError
 from shardmill.figures import save_figure
 from shardmill.kinds import all_kinds
-from shardmill.reports.settings import PlotSettings
+from shardmill.reports.plot_settings import PlotSettings
 from shardmill.settings import PathLike, flag, parameters
 from shardmill.store.dataset import Dataset, open
 

@@ -1,4 +1,4 @@
-"""The parameters of `inspect` and `plot`."""
+"""The parameters of `inspect`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,17 +35,3 @@ class InspectSettings(Settings):
             raise UsageError("--by and --content go with --leaks or --against. Add one of them.")
         if self.against is not None and self.split and not (self.stats or self.sample):
             raise UsageError("--against compares whole datasets, or the parts that --part and --against-part name.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class PlotSettings(Settings):
-    sample: str | None = option(
-        None, "The sample to draw: its key or, if no key is spelled so, its position.", metavar="KEY_OR_INDEX"
-    )
-    out: Path = option("plot.png", "The picture to write: .png, .svg or .pdf.")
-
-    def check(self) -> None:
-        if self.out.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise UsageError(f"--out {self.out}: give a name that ends in .png, .svg or .pdf.")
-        if not self.out.parent.is_dir():
-            raise UsageError(f"--out {self.out}: there is no folder {self.out.parent}. Make it first.")
