@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shardmill.store.hashing import hash_labels, scramble, unit_floats
+
+# Up to this many numbers a sample cost less than the calls that draw them, so batches planned together share those.
+_FEW_NUMBERS = 8
 
 
 class Draws:
@@ -18,30 +22,29 @@ class Draws:
     """
 
     def __init__(self, sample_seeds: Callable[[], NDArray[np.uint64]], scope: str = "") -> None:
-        # A function, so that a batch that draws nothing does not hash its keys.
-        self._make_seeds = sample_seeds
-        self._seeds: NDArray[np.uint64] | None = None
+        self._source = _Source(sample_seeds)
+        self._rows = slice(None)
         self._scope = scope
 
-    def _sample_seeds(self) -> NDArray[np.uint64]:
-        if self._seeds is None:
-            self._seeds = self._make_seeds()
-        return self._seeds
-
     def _within(self, scope: str) -> "Draws":
-        return Draws(self._sample_seeds, scope)
+        return self._derived(self._rows, scope)
 
     def _between(self, start: int, stop: int) -> "Draws":
-        return Draws(lambda: self._sample_seeds()[start:stop])
+        first = self._rows.start or 0
+        return self._derived(slice(first + start, first + stop), self._scope)
+
+    def _derived(self, rows: slice, scope: str) -> "Draws":
+        draws = Draws.__new__(Draws)
+        draws._source, draws._rows, draws._scope = self._source, rows, scope
+        return draws
 
     def uniform(
         self, label: str, low: ArrayLike = 0.0, high: ArrayLike = 1.0, *, shape: int | tuple[int, ...] = ()
     ) -> NDArray[np.float64]:
         """Return numbers in [low, high). The bounds broadcast against the result."""
         shape = (shape,) if isinstance(shape, int) else shape
-        seeds = scramble(self._sample_seeds(), hash_labels(self._scope, label))
-        unit = unit_floats(scramble(np.arange(math.prod(shape)), seeds[:, None])).reshape(len(seeds), *shape)
-        drawn: NDArray[np.float64] = unit * np.subtract(high, low) + np.asarray(low)
+        unit = self._source.units(self._scope, label, math.prod(shape), self._rows)
+        drawn: NDArray[np.float64] = unit.reshape(len(unit), *shape) * np.subtract(high, low) + np.asarray(low)
         return drawn
 
     def integers(
@@ -60,3 +63,28 @@ class Draws:
         radius = np.sqrt(-2 * np.log1p(-self.uniform(f"{label}/radius", shape=shape)))
         drawn: NDArray[np.float64] = radius * np.cos(self.uniform(f"{label}/angle", 0, 2 * np.pi, shape=shape))
         return drawn
+
+
+class _Source:
+    """The numbers of all samples that were planned together."""
+
+    def __init__(self, sample_seeds: Callable[[], NDArray[np.uint64]]) -> None:
+        # A function, so that a batch that draws nothing does not hash its keys.
+        self._make_seeds = sample_seeds
+        self._drawn: dict[tuple[str, str, int], NDArray[np.float64]] = {}
+
+    @cached_property
+    def _seeds(self) -> NDArray[np.uint64]:
+        return self._make_seeds()
+
+    def units(self, scope: str, label: str, count: int, rows: slice) -> NDArray[np.float64]:
+        """Return `count` numbers in [0, 1) for each of these samples. The caller must not change them."""
+        if count > _FEW_NUMBERS:
+            return _units(self._seeds[rows], scope, label, count)
+        if (scope, label, count) not in self._drawn:
+            self._drawn[scope, label, count] = _units(self._seeds, scope, label, count)
+        return self._drawn[scope, label, count][rows]
+
+
+def _units(seeds: NDArray[np.uint64], scope: str, label: str, count: int) -> NDArray[np.float64]:
+    return unit_floats(scramble(np.arange(count), scramble(seeds, hash_labels(scope, label))[:, None]))

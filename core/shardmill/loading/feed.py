@@ -104,7 +104,7 @@ class Feed:
 
     def _sample_seeds(self, epoch: Epoch, slots: NDArray[np.int64]) -> NDArray[np.uint64]:
         reading, items = self.chain.reading, epoch.items(slots)
-        keys = reading.view.storage.column("key").text_hashes(reading.view.find(reading.samples(items)))
+        keys = reading.view.key_hashes_at(reading.samples(items))
         seeds = scramble(keys, hash_labels("draws", self.seed, epoch.number))
         variants = reading.variants(items)
         seeds = scramble(np.zeros_like(items) if variants is None else variants, seeds)

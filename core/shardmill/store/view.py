@@ -20,6 +20,7 @@ from shardmill.store.manifest import MANIFEST, Manifest, read_manifest
 # Whole columns are read this many samples at a time, to bound the temporary arrays.
 CHUNK = 16_384
 _OPEN_ATTEMPTS = 10
+_MOST_REMEMBERED_HASHES = 2_000_000
 
 
 class Storage:
@@ -170,6 +171,19 @@ class View:
     def key_hashes(self) -> NDArray[np.uint64]:
         column = self.storage.column("key")
         return np.concatenate([column.text_hashes(located) for located in self.chunks()])
+
+    def key_hashes_at(self, positions: NDArray[np.int64]) -> NDArray[np.uint64]:
+        """Return some keys' hashes. Augmentation asks every epoch, so all but huge views remember them."""
+        if len(self) > _MOST_REMEMBERED_HASHES:
+            return self.storage.column("key").text_hashes(self.find(positions))
+        unknown = positions[self._remembered_hashes[positions] == 0]
+        if len(unknown):
+            self._remembered_hashes[unknown] = self.storage.column("key").text_hashes(self.find(unknown))
+        return self._remembered_hashes[positions]
+
+    @cached_property
+    def _remembered_hashes(self) -> NDArray[np.uint64]:
+        return np.zeros(len(self), np.uint64)
 
     @cached_property
     def key_index(self) -> tuple[NDArray[np.uint64], NDArray[np.intp]]:
