@@ -65,7 +65,7 @@ def write_coot(path, clip_counts, suffix="", widths=COOT_WIDTHS):
 
 
 def write_json(path, document):
-    Path(path).write_text(json.dumps(document, ensure_ascii=False), encoding="utf-8")
+    Path(path).write_text(json.dumps(document, ensure_ascii=False), encoding="utf-8", errors="backslashreplace")
     return path
 
 

@@ -13,7 +13,10 @@ import shardmill
 from captions import synthetic
 from shardmill.kinds.captions import Captioning, Vocabulary, as_mart, build_vocab, preprocess, slice_clips, tokenize
 from shardmill.kinds.captions.durations import read_durations
+from shardmill.kinds.captions.layout import resolve_layout
+from shardmill.kinds.captions.listing import list_videos
 from shardmill.kinds.captions.rows import chosen_rows, detection_rows, row_range, seconds_per_row
+from shardmill.kinds.captions.settings import ClipSettings, VideoSettings
 from support import shared
 
 FILES = {
@@ -90,8 +93,11 @@ def test_tokens_of_hard_sentences():
 def test_vocabulary(tmp_path, corpus, size):
     expected, name, out = golden("vocab")[corpus], FILES[f"{corpus}_train"], tmp_path / "words.json"
     assert Counter(token for tokens in all_tokens(name) for token in tokens) == expected["counts"]
+    # The same counts in plain words, which spares nltk a pass over the corpus for each cut-off.
+    stand_ins = (f"w{number} " * min(count, 99) for number, count in enumerate(expected["counts"].values()))
+    (tmp_path / "train.txt").write_text("\n".join(stand_ins))
     for above, other_size in expected["size"].items():
-        assert build_vocab(data(name), out, min_word_count=above)["size"] == other_size
+        assert build_vocab(tmp_path / "train.txt", out, min_word_count=above)["size"] == other_size
     result = build_vocab(data(name), out)
     written = json.loads(out.read_text())
     assert list(written.items()) == list(zip(expected["tokens_by_id"], range(size), strict=True))
@@ -206,12 +212,20 @@ def test_every_youcook2_val_clip_from_files_to_batches(tmp_path):
     check_every_clip(tmp_path / "clips", "youcook2_val")
 
 
+def test_the_official_youcook2_file_has_the_same_clips(tmp_path):
+    path = data("youcook2/official_first40.json")
+    synthetic.write_features(tmp_path / "feats", dict.fromkeys(json.loads(path.read_text())["database"], 2), 1)
+    preprocess(path, tmp_path / "videos", features=tmp_path / "feats", durations=durations("youcook2"), jobs=1)
+    parts = {"train": annotations(FILES["youcook2_train"]), "valid": annotations(FILES["youcook2_val"])}
+    videos = [(parts[part], video) for part in parts for video in shardmill.open(tmp_path / "videos", part)]
+    assert len(videos) == 40
+    for expected, video in videos:
+        assert video["timestamps"].tolist() == expected[video["key"]]["timestamps"]
+        assert json.loads(video["sentences"]) == expected[video["key"]]["sentences"]
+
+
 @pytest.mark.parametrize("number", range(5))
 def test_counts_under_the_default_limits(tmp_path, number):
-    from shardmill.kinds.captions.layout import resolve_layout
-    from shardmill.kinds.captions.listing import list_videos
-    from shardmill.kinds.captions.settings import ClipSettings, VideoSettings
-
     expected = golden("misc")["sample_counts"][number]
     path, corpus = data(expected["annotations"]), expected["annotations"].split("/")[0]
     keys = [key_of(name, corpus) for name in annotations(expected["annotations"])]

@@ -1,5 +1,6 @@
 """Annotation files, and the files of verb ids that go with them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from shardmill.inputs.text import read_json
 from shardmill.kinds.captions.tokens import MAX_SENTENCE_LETTERS
 
 MAX_SECONDS = 1e9
+# JSON can spell half of a surrogate pair, which UTF-8 cannot store.
+_HALF_LETTER = re.compile("[\ud800-\udfff]")
 _LAYOUT = '{name: {"timestamps": [[start, end], ...], "sentences": [...]}}'
 
 
@@ -22,8 +25,8 @@ class Video(NamedTuple):
     error: str | None = None
 
 
-def videos_in(document: Any, path: Path) -> Iterator[Video]:
-    """Yield the videos of an annotation file, in its order. The file's name is their subset, unless they name one."""
+def videos_in(document: Any, path: Path, file_subset: str) -> Iterator[Video]:
+    """Yield the videos of an annotation file, in its order. They are in `file_subset`, unless they name their own."""
     if isinstance(document, dict) and isinstance(document.get("database"), dict):
         document = document["database"]
     entries = list(document.values()) if isinstance(document, dict) else []
@@ -31,10 +34,9 @@ def videos_in(document: Any, path: Path) -> Iterator[Video]:
         raise DataError(f"{path}: holds a paragraph for each video, which serves for scoring. Give {_LAYOUT}.")
     if not any(isinstance(entry, dict) and entry.keys() & {"sentences", "annotations"} for entry in entries):
         raise DataError(f"{path}: holds no video with sentences. An annotation file has the layout {_LAYOUT}.")
-    stem = path.stem
     for name, entry in document.items():
         subset = entry.get("subset") if isinstance(entry, dict) else None
-        subset = subset if isinstance(subset, str) and subset else stem
+        subset = subset if isinstance(subset, str) and subset else file_subset
         try:
             if not name:
                 raise ValueError("has no name")
@@ -65,6 +67,8 @@ def _clips(entry: Any) -> tuple[list[list[float]], list[str]]:
             raise ValueError(f"has no text as the sentence of clip {clip}")
         if len(sentence) > MAX_SENTENCE_LETTERS:
             raise ValueError(f"has a sentence of over {MAX_SENTENCE_LETTERS:,} letters in clip {clip}")
+        if not sentence.isascii() and (half := _HALF_LETTER.search(sentence)):
+            raise ValueError(f"has half a character, {half[0]!a}, in the sentence of clip {clip}")
         times.append(timestamp)
         texts.append(sentence)
     return times, texts

@@ -56,11 +56,7 @@ def slice_clips(dataset: PathLike, out: PathLike, *, progress: Progress | None =
             settings=settings,
             cut=partial(cut_clips, layout, vocabulary, None if chosen is None else set(chosen)),
             carried=["video", "seconds_per_row"],
-            growth=2
-            if layout.coot_mode
-            else 0.15
-            if layout.max_d_len is None and "detections" in videos.fields
-            else 0.6,
+            growth=_growth(layout, videos),
             identity=[asdict(layout), vocabulary.tokens, chosen],
             fields={
                 name: FieldHint(unit=units.get(name), varying=(0,) if name in varying else ())
@@ -72,6 +68,14 @@ def slice_clips(dataset: PathLike, out: PathLike, *, progress: Progress | None =
         )
 
     return slice_dataset(make_slicer, dataset, out, build_options, progress)
+
+
+def _growth(layout: Layout, videos: Dataset) -> float:
+    """Guess the clips' bytes for each byte of their video."""
+    if layout.coot_mode:
+        return 2
+    leaves_detections_out = layout.max_d_len is None and "detections" in videos.fields
+    return 0.15 if leaves_detections_out else 0.6
 
 
 def _first_videos(videos: Dataset, most: int) -> list[str]:

@@ -148,7 +148,7 @@ class _Tally:
         self.sentences += len(sentences)
 
     def _annotated_sentences(self, document: Any, path: Path) -> list[str]:
-        videos = list(videos_in(document, path))
+        videos = list(videos_in(document, path, path.stem))
         subsets = {video.subset for video in videos}
         training = {subset for subset in subsets if subset_part(subset) == "train"}
         if not training:

@@ -1,6 +1,7 @@
 """Matching each annotated video with its files, duration and labels, before any feature is read."""
 
 import os
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -73,10 +74,13 @@ def _annotated(paths: Sequence[Path], most: int) -> Iterator[tuple[int, Video]]:
     """Yield the first videos of each subset, with their places in it."""
     files: dict[str, Path] = {}
     counts: Counter[str] = Counter()
+    stems = Counter(path.stem for path in paths)
     for path in paths:
         if path.is_dir():
             raise DataError(f"{path}: is a folder. Name the annotation files, and give features with --features.")
-        for video in videos_in(read_json(path), path):
+        # As one subset, train/captions.json and val/captions.json would both be trained on.
+        subset = path.stem if stems[path.stem] == 1 else f"{Path(os.path.abspath(path)).parent.name}/{path.stem}"
+        for video in videos_in(read_json(path), path, subset):
             if files.setdefault(video.name, path) != path:
                 raise DataError(
                     f"{files[video.name]} and {path} both describe {video.name!r}, but a dataset holds a video once. "
@@ -119,10 +123,10 @@ class _Folder:
         self.paths: dict[str, list[str]] = defaultdict(list)
         for _, path in files_under(root):
             stem, suffix = os.path.splitext(os.path.basename(path))
-            self.paths[stem + suffix.lower()].append(path)
+            self.paths[unicodedata.normalize("NFC", stem) + suffix.lower()].append(path)
 
     def file(self, pattern: str, **names: str) -> str:
-        found = self.paths.get(pattern.format(**names))
+        found = self.paths.get(unicodedata.normalize("NFC", pattern.format(**names)))
         if not found:
             raise _Dropped("no file " + pattern.replace("{", "<").replace("}", ">"))
         if len(found) > 1 and len(set(map(os.path.realpath, found))) > 1:

@@ -1,6 +1,7 @@
 """Sentences to tokens, as `nltk.word_tokenize` of release 3.9.1 splits them, without its downloaded data."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from functools import cache
 
@@ -16,7 +17,8 @@ def tokenize(sentence: str) -> list[str]:
     lowered = sentence.lower()
     if _PLAIN_LETTERS(lowered) and not _NEEDS_NLTK(lowered):
         return lowered.replace(",", " , ").replace(".", " .").split()
-    return nltk_tokenizer()(lowered)
+    # An accented word is one token, however its letters were composed.
+    return nltk_tokenizer()(unicodedata.normalize("NFC", lowered))
 
 
 @cache
