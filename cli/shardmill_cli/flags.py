@@ -67,19 +67,22 @@ def add_command(
     example: str,
     arguments: Sequence[Argument],
     flags: Mapping[str, Parameter],
+    sections: Mapping[str, str] | None = None,
 ) -> None:
     """Add a command that calls `run(output, options, **arguments)`.
 
     `options` has what the config file and the flags gave, as text: the library converts and checks it.
+    `sections` names other sections of that file, and the option that gets each one whole.
     """
 
     def command(config: str | None, **given: Any) -> None:
         positional = {argument.name: given.pop(argument.name) for argument in arguments}
         options = {name: value for name, value in given.items() if value not in (None, [], ())}
         if config is not None:
-            from shardmill_cli.config import config_options
+            from shardmill_cli.config import config_options, read_sections
 
             options = {**config_options(config, words, {**flags, **parameters(OutputSettings)}), **options}
+            options |= {name: read_sections(config).get(title) for title, name in (sections or {}).items()}
         shown = OutputSettings(**{name: options.pop(name) for name in parameters(OutputSettings) if name in options})
         with Output(as_json=shown.json, quiet=shown.quiet) as output, warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: output.warn(str(message))

@@ -23,10 +23,15 @@ class Command:
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
-    """`plot_settings` go to `draw(dataset, position or None, settings) -> Figure` in the module `plotting`."""
+    """`plot_settings` go to `draw(dataset, position or None, settings) -> Figure` in the module `plotting`.
+
+    `tasks` names the tasks that the kind exports. The module `batch_plotting` draws their batches: it
+    has `BATCH_SIZE` and `draw_batch(ShownBatch, settings) -> Figure`.
+    """
 
     commands: tuple[Command, ...]
     plot_settings: type[Settings] = Settings
+    tasks: tuple[str, ...] = ()
 
 
 @cache

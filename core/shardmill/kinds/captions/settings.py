@@ -129,4 +129,5 @@ KIND = Kind(
         ),
     ),
     plot_settings=LimitSettings,
+    tasks=("Captioning",),
 )

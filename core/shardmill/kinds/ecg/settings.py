@@ -154,4 +154,5 @@ KIND = Kind(
         ),
     ),
     plot_settings=PaperSettings,
+    tasks=("QrsDetection", "AfDetection", "RrClassification"),
 )

@@ -61,4 +61,5 @@ KIND = Kind(
         ),
     ),
     plot_settings=GridSettings,
+    tasks=("Classification",),
 )

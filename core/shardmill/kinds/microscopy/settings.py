@@ -107,4 +107,5 @@ KIND = Kind(
         ),
     ),
     plot_settings=FramePlotSettings,
+    tasks=("Splitting",),
 )

@@ -187,4 +187,5 @@ KIND = Kind(
         ),
     ),
     plot_settings=UtterancePlotSettings,
+    tasks=("MaskedReconstruction",),
 )

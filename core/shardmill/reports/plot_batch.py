@@ -1,0 +1,111 @@
+"""`plot --task`: making the task, and taking one batch from a real Loader."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from shardmill.errors import UsageError, suggestion
+from shardmill.figures.batches import PLAIN_BATCH_SIZE, ShownBatch, draw_plain_batch
+from shardmill.figures.counts import parts_of
+from shardmill.kinds import all_kinds
+from shardmill.loading.loader import Loader
+from shardmill.loading.task import Task
+from shardmill.reports.plot_settings import PLAIN_TASK, PlotSettings
+from shardmill.settings import REQUIRED, Settings, parameters
+from shardmill.store.dataset import Dataset
+
+
+def make_task(kind: str, task: object, given: Mapping[str, Any], flags: Mapping[str, Any]) -> Task:
+    """Return the task of this name, or a copy of this task whose outputs have their first names.
+
+    Those of the kind's `flags` that are also parameters of the task win over `given`.
+    """
+    if isinstance(task, Task):
+        if given:
+            raise UsageError("task_parameters go with a task's name. Give them to the task itself.")
+        task = copy.copy(task)
+        task.output_keys, task._renamed = None, {}
+        return task
+    if not isinstance(task, str):
+        raise UsageError("task must be a name, or an instance of a task. For a function, pass shardmill.Task([f]).")
+    task_type = Task if task == PLAIN_TASK else _task_types(kind)[task]
+    own = parameters(task_type)
+    known = [*own, *(field.name for field in dataclasses.fields(task_type) if field.name == "dtype")]
+    values = {
+        **_parameters_for(task, given),
+        **{name: flags[name] for name in parameters(all_kinds()[kind].plot_settings) if name in own and name in flags},
+    }
+    for name in values:
+        if name not in known:
+            raise UsageError(f"The task {task} has no parameter {name}. {suggestion(name, known)}")
+    for name, parameter in own.items():
+        if parameter.default is REQUIRED and name not in values:
+            raise UsageError(f"The task {task} needs {name}. Set it in the section `task` of --config.")
+    return task_type(**values)
+
+
+def _task_types(kind: str) -> dict[str, type[Task]]:
+    return {name: getattr(import_module(f"shardmill.kinds.{kind}"), name) for name in all_kinds()[kind].tasks}
+
+
+def _parameters_for(task: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those under a task's name are for that task alone, and win. A name without a value leaves the default."""
+    tasks = {name.lower() for kind in all_kinds().values() for name in kind.tasks}
+    common, own = {}, {}
+    for name, value in given.items():
+        spelled = name.replace("_", "").lower()
+        if spelled not in tasks or not isinstance(value, Mapping | None):
+            common[name] = value
+        elif spelled == task.lower():
+            own = {inner.replace("-", "_"): one for inner, one in (value or {}).items()}
+    return {name: value for name, value in (common | own).items() if value is not None}
+
+
+def draw_batch(dataset: Dataset, task: Task, position: int | None, settings: PlotSettings, own: Settings) -> Figure:
+    """Draw the first batch of a shuffled epoch or, with a `position`, several draws of that one sample."""
+    pictures = None
+    if isinstance(task, tuple(_task_types(dataset.kind).values())):
+        pictures = import_module(f"shardmill.kinds.{dataset.kind}.batch_plotting")
+    parts = list(parts_of(dataset if position is None else dataset.select([position])))
+    is_held_out = len(parts) == 1 and parts[0] not in ("train", "all", "in no part")
+    augment = not is_held_out if settings.augment is None else settings.augment
+    size = pictures.BATCH_SIZE if pictures else PLAIN_BATCH_SIZE
+    loader = Loader(
+        dataset,
+        settings.batch_size or (size if position is None or augment else 1),
+        task=task,
+        shuffle=True,
+        augment=augment,
+        seed=settings.seed,
+        # Not a selection, which would change the statistics of a dataset without a split.
+        weights=None if position is None else np.arange(len(dataset)) == position,
+        rank=0,
+        world_size=1,
+        prefetch=0,
+    )
+    values = next(iter(loader))
+    tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
+    part = settings.split or (parts[0] if len(parts) == 1 and parts != ["all"] else None)
+    name = "the stored fields" if type(task) is Task and not task.steps else type(task).__name__
+    title = f"{dataset.path.name}{f' ({part})' if part else ''}: a batch of {name} for "
+    batch = ShownBatch(
+        dataset,
+        task,
+        values | {name: _as_array(tensor) for name, tensor in tensors.items()},
+        {name: str(tensor.dtype).removeprefix("torch.") for name, tensor in tensors.items()},
+        title + f"{'training' if augment else 'evaluation'}, seed {settings.seed}",
+    )
+    figure: Figure = pictures.draw_batch(batch, own) if pictures else draw_plain_batch(batch)
+    return figure
+
+
+def _as_array(tensor: torch.Tensor) -> Any:
+    # NumPy has no bfloat16.
+    is_narrow = tensor.is_floating_point() and tensor.dtype.itemsize < 4
+    return (tensor.float() if is_narrow else tensor).numpy(force=True)
