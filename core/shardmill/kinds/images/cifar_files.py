@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
@@ -146,7 +147,11 @@ def _as_images(data: Any, file: str) -> NDArray[np.uint8]:
 def _texts(values: Any) -> list[str]:
     """Return a list or array of strings as texts, and anything else as none."""
     values = values.tolist() if isinstance(values, np.ndarray) else values
-    try:
-        return list(map(as_text, values)) if isinstance(values, list | tuple) else []
-    except TypeError:
+    if not isinstance(values, list | tuple):
         return []
+    with suppress(TypeError, UnicodeError):
+        # The official files' names, without a call of ours for each.
+        return list(map(bytes.decode, values))
+    with suppress(TypeError):
+        return list(map(as_text, values))
+    return []

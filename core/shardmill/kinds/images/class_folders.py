@@ -1,6 +1,7 @@
 """Class folders as sources: one for each image file, in the order of torchvision's ImageFolder."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -23,6 +24,7 @@ from shardmill.store.parts import subset_part
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 
 _SUBSET_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_SUBSET_LIKE = re.compile("train|val|test", re.IGNORECASE)
 _PROBES = 64
 
 Files = Sequence[tuple[str, str]]
@@ -70,6 +72,7 @@ def list_class_folders(trees: Sequence[Tree], settings: ImageSettings) -> Listin
         for subset in subsets
         if "" in subset.files
     ]
+    warnings += [warning for subset in labelled if (warning := _depth_warning(subset))]
     if passed_over:
         warnings.append(
             f"Passed over {counted(len(passed_over), 'file')} of other types, or outside the class folders: "
@@ -138,6 +141,19 @@ def _has_subsets(root: Path, folders: Sequence[str]) -> bool:
             f"{some(sorted(tops - named))}. Give each subset's folder as a SRC of its own, or rename the class."
         )
     return bool(named) and named == tops
+
+
+def _depth_warning(subset: _Subset) -> str | None:
+    """Notice a SRC that is one folder too high, whose "classes" are a download's own folder, or its subsets."""
+    names = sorted(subset.files)
+    if any(name in subset.files[name] for name in names):
+        return None
+    if len(names) == 1 or sum(bool(_SUBSET_LIKE.search(name)) for name in names) > len(names) / 2:
+        return (
+            f"{subset.folder}: took {some(names)} as classes, though the images are in folders further down. "
+            f"If those are the classes, give {some(os.path.join(subset.folder, name) for name in names)} as SRC."
+        )
+    return None
 
 
 def _classes(subsets: Sequence[_Subset], given: list[str] | None) -> tuple[list[str], list[str]]:

@@ -60,7 +60,7 @@ def list_idx(folder: str, files: Mapping[str, str], settings: ImageSettings) -> 
                 _, count, shape = _image_header(stream, pair["images"], settings)
             seen.update(np.unique(_read_labels(pair["labels"], len(given) if given else MAX_CLASSES)).tolist())
         except DataError as error:
-            sources.append(Source(key, error=str(error)))
+            sources.append(Source(key, tuple(pair.values()), error=str(error)))
             continue
         transpose = family.startswith("emnist") if settings.transpose is None else settings.transpose
         shapes[pair["images"]] = shape

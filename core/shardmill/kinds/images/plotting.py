@@ -87,7 +87,8 @@ def _draw_counts(panel: Axes, dataset: Dataset, labels: NDArray[np.int64], names
             panel.plot(places, counts, drawstyle="steps-mid", linewidth=0.8, color=colour, label=legend)
     if len(names) <= _MOST_NAMED_CLASSES:
         slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-        style = slant if len(names) <= 30 else {"rotation": 90, "fontsize": 6}
+        fits_level = len(names) * max(map(len, names)) <= 70
+        style = {} if fits_level else slant if len(names) <= 30 else {"rotation": 90, "fontsize": 6}
         panel.set_xticks(places, [plain(name, 18) for name in names], **style)  # type: ignore[arg-type]
     else:
         panel.set_xlabel("Label")

@@ -30,10 +30,14 @@ def crop(images: torch.Tensor, offsets: NDArray[np.int64], height: int, width: i
 
 
 def flip(images: torch.Tensor, flipped: NDArray[np.bool_]) -> torch.Tensor:
-    """Return the images, mirrored left to right where `flipped` is true."""
-    mirrored = images.index_select(0, _on(images, np.flatnonzero(flipped))).flip(-1)
-    places = np.where(flipped, len(images) + flipped.cumsum() - 1, np.arange(len(images)))
-    return torch.cat([images, mirrored]).index_select(0, _on(images, places))
+    """Return the images, mirrored left to right where `flipped` is true. `images` may be overwritten."""
+    chosen = np.flatnonzero(flipped)
+    mirrored = images.index_select(0, _on(images, chosen)).flip(-1)
+    if images.is_cpu and images.dtype == torch.uint8:
+        # NumPy puts whole images back, several times as fast as `index_copy_`.
+        images.numpy()[chosen] = mirrored.numpy()
+        return images
+    return images.index_copy_(0, _on(images, chosen), mirrored)
 
 
 def _shift_and_mask(images: torch.Tensor, offsets: NDArray[np.int64], pad: int, fill: int) -> torch.Tensor:

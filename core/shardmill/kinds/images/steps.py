@@ -1,8 +1,9 @@
-"""The steps of the classification task. Up to `Scale`, `x` is uint8."""
+"""The steps of the classification task. Up to `Scale` or `Normalize`, `x` is uint8."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
 import torch
 
 from shardmill.kinds.images.shifting import flip, pad_and_crop
@@ -51,23 +52,27 @@ class Scale:
     """Turn bytes into float32 from 0 to 1."""
 
     def __call__(self, batch: Batch, context: StepContext) -> None:
-        scaled = context.empty(batch["x"].shape, torch.float32).copy_(batch["x"])
         # By a tensor: CUDA would multiply by the inverse of a Python number, which changes the last bit.
-        batch["x"] = scaled.div_(_per_channel((255.0,), context.device))
+        batch["x"] = _floats(batch["x"], context).div_(_planes((255.0,), (1, 1), context.device))
 
 
 @dataclass(frozen=True)
 class Normalize:
-    """Subtract each channel's mean and divide by its std. Without them, take the task's statistics."""
+    """Subtract each channel's mean and divide by its std. Without them, take the task's statistics.
 
-    mean: tuple[float, ...] | None
-    std: tuple[float, ...] | None
+    Bytes are scaled to 0..1 in the same pass; floats are taken to be on that scale.
+    """
+
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
 
     def __call__(self, batch: Batch, context: StepContext) -> None:
         mean = self.mean or tuple(context.statistics["mean"])
-        # A channel that never varies comes out as 0.
-        std = self.std or tuple(value or 1.0 for value in context.statistics["std"])
-        batch["x"].sub_(_per_channel(mean, context.device)).div_(_per_channel(std, context.device))
+        std = self.std or tuple(context.statistics["std"])
+        white = 255 if batch["x"].dtype == torch.uint8 else 1
+        gain, bias = _gain_and_bias(mean, std, white, batch["x"].shape[2:], context.device)
+        values = _floats(batch["x"], context)
+        batch["x"] = torch.addcmul(bias, values, gain, out=values)
 
 
 @dataclass(frozen=True)
@@ -92,8 +97,22 @@ class ChannelsLast:
         batch["x"] = interleaved.permute(0, 3, 1, 2).copy_(planes)
 
 
-@lru_cache(maxsize=64)
-def _per_channel(values: tuple[float, ...], device: torch.device) -> torch.Tensor:
+def _floats(images: torch.Tensor, context: StepContext) -> torch.Tensor:
+    return context.empty(images.shape, torch.float32).copy_(images)
+
+
+@lru_cache(maxsize=8)
+def _gain_and_bias(
+    mean: tuple[float, ...], std: tuple[float, ...], white: int, sides: tuple[int, ...], device: torch.device
+) -> tuple[torch.Tensor, torch.Tensor]:
+    # A channel that never varies is only centred.
+    spread = np.where(std, std, 1.0)
+    # Whole planes, because torch's CPU kernel is vectorised only if at most one operand is a single number.
+    return _planes(tuple(1 / (white * spread)), sides, device), _planes(tuple(-np.array(mean) / spread), sides, device)
+
+
+@lru_cache(maxsize=8)
+def _planes(values: tuple[float, ...], sides: tuple[int, ...], device: torch.device) -> torch.Tensor:
     # A tensor made under inference mode could not serve a later step that takes gradients.
     with torch.inference_mode(False):
-        return torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)
+        return torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1).repeat(1, *sides)

@@ -33,16 +33,16 @@ class Classification(Task):
         super().__post_init__()
         if (self.mean is None) != (self.std is None):
             raise UsageError("Give both mean and std, or neither and normalize=True to take those of the train part.")
+        if self.mean and max(self.mean) > 1:
+            raise UsageError(f"mean and std are on the scale 0 to 1, but mean is {self.mean}: divide them by 255.")
 
     def _default_steps(self) -> list[Step]:
         steps: list[Step] = [
             Start(tuple(self.keep)),
             Crop(self.pad, self.pad_mode, self.fill),
             Flip(self.flip),
-            Scale(),
+            Normalize(self.mean, self.std) if self.mean is not None or self._needs_statistics() else Scale(),
         ]
-        if self.mean is not None or self._needs_statistics():
-            steps.append(Normalize(self.mean, self.std))
         if self.one_hot:
             steps.append(OneHot())
         if self.channels_last:
