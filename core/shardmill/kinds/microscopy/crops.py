@@ -78,7 +78,14 @@ class Crops(Reading):
         return self._numbering.frames(items)
 
     def variants(self, items: NDArray[np.int64]) -> NDArray[np.int64]:
-        return np.subtract(items, self._numbering.firsts[self.samples(items)])
+        firsts: NDArray[np.int64] = self._numbering.firsts[self.samples(items)]
+        return items - firsts
+
+    def item_bytes(self) -> int | None:
+        """Planning costs more than a batch of crops does, so one plan serves several."""
+        kept = Reading(self._dataset, self._keep).item_bytes()
+        pixels = self._cropping.levels * len(self._channels) * self._cropping.grid.patch**2
+        return None if kept is None else kept + pixels * self._dtype.itemsize
 
     def empties(self, rule: Replacement) -> tuple[EmptyPatches, NDArray[np.int64]]:
         """Return the train part's empty windows, found once, and its frames' places in the whole dataset."""

@@ -34,7 +34,7 @@ class Pyramid:
 
     def __init__(self, shapes: NDArray[np.int64], dtype: np.dtype[Any], levels: int, ceiling: Any) -> None:
         self._dtype, self._ceiling = dtype, ceiling
-        self._shapes = shapes[:, None] >> (np.arange(1, levels)[:, None] * [0, 1, 1])
+        self._shapes = shapes[:, None] >> np.array([(0, level, level) for level in range(1, levels)])
         sizes = self._shapes.prod(axis=2) * dtype.itemsize
         self._offsets = sizes.cumsum().reshape(sizes.shape) - sizes
         self._made: dict[int, list[NDArray[Any]]] = {}

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 from shardmill.errors import DataError, counted
@@ -136,47 +136,46 @@ def _draw_curves(panel: Axes, curves: dict[str, NDArray[np.float64]], window: in
     panel.set(xlabel="Threshold [raw value]", ylabel=f"Empty windows of {window} x {window}", ylim=(0, 1.02))
     panel.yaxis.set_major_formatter(PercentFormatter(1))
     panel.grid(alpha=0.3, which="both")
-    _legend(panel, "upper left")
+    _legend(panel)
 
 
 def _draw_histogram(panel: Axes, plane: NDArray[Any], threshold: float | None, ceiling: float | None) -> None:
     values = plane[np.isfinite(plane)]
     if values.size:
         low, high = float(values.min()), float(values.max())
-        if _is_wide(low, high):
-            edges = np.geomspace(low, high, 100)
-        else:
-            edges = np.linspace(low, high if high > low else low + max(1, abs(low) / 100), 100)
+        _scale_intensities(panel, np.array([low, high, *(mark for mark in (threshold, ceiling) if mark is not None)]))
+        # Bins are equally wide on the page, whatever the scale.
+        scale = panel.xaxis.get_transform()
+        ends = scale.transform(np.array([low, high if high > low else low + max(1, abs(low) / 100)]))
+        edges = scale.inverted().transform(np.linspace(ends[0], ends[1], 100))
+        edges[0], edges[-1] = low, max(high, edges[-1])
         if plane.dtype.kind != "f":
             edges = np.unique([*edges.round(), high + 1]) - 0.5
         counts = np.histogram(values, edges)[0]
         panel.stairs(counts, edges, fill=True, color=GREY)
-        panel.set(yscale="log", ylim=(0.7, 2 * counts.max()))
-        _scale_intensities(panel, np.array([low, high, *(mark for mark in (threshold, ceiling) if mark is not None)]))
+        panel.set(yscale="log", ylim=(0.5, 2 * counts.max()))
     if threshold is not None:
         panel.axvline(threshold, color=ORANGE, label=f"threshold {threshold:g}")
     if ceiling is not None:
         panel.axvline(ceiling, color=RED, linestyle="--", label=f"ceiling {ceiling:g}")
     panel.set(xlabel="Raw value", ylabel="Pixels")
-    _legend(panel, "upper right")
-
-
-def _is_wide(low: float, high: float) -> bool:
-    return 0 < 30 * low < high
+    _legend(panel)
 
 
 def _scale_intensities(panel: Axes, values: NDArray[np.float64]) -> None:
     """Background lies within a few counts and structures reach thousands, which only a log scale shows together."""
-    if values.size and _is_wide(values.min(), values.max()):
+    if values.size and 0 < 30 * values.min() < values.max():
         panel.set_xscale("log")
-    elif values.size and values.min() == 0 and values.max() > 300:
-        panel.set_xscale("symlog", linthresh=10)
-        panel.set_xlim(left=-0.5)
+    elif values.size and values.min() <= 0 and values.max() > max(300, -30 * values.min()):
+        panel.set_xscale("symlog", linthresh=max(10, -values.min()))
+        panel.set_xlim(values.min() - 0.5, 1.5 * values.max())
     else:
         return
     panel.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    panel.xaxis.set_minor_formatter(NullFormatter())
 
 
-def _legend(panel: Axes, place: Any) -> None:
+def _legend(panel: Axes) -> None:
     if panel.get_legend_handles_labels()[0]:
-        panel.legend(loc=place, fontsize="small")
+        # Above the panel, where it hides no curve.
+        panel.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize="small", frameon=False)

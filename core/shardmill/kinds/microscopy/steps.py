@@ -27,16 +27,25 @@ class FlipRotate:
     """
 
     def __call__(self, batch: Batch, context: StepContext) -> None:
-        channels = batch["channels"]
+        channels = batch["channels"] = batch["channels"].contiguous()
         if not context.augment:
             batch["symmetry"] = context.tensor(np.zeros(len(channels), np.int64))
             return
         symmetries = context.draws.integers("symmetry", 0, 8)
         batch["symmetry"] = context.tensor(symmetries)
         values = channels.view(_SIGNED.get(channels.dtype, channels.dtype))
-        for bit, change in ((1, lambda x: x.flip(-2)), (2, lambda x: x.flip(-1)), (4, lambda x: x.mT)):
-            chosen = context.tensor(np.flatnonzero(symmetries & bit))
-            values.index_copy_(0, chosen, change(values.index_select(0, chosen)))
+        for bit in (1, 2, 4):
+            if (positions := np.flatnonzero(symmetries & bit)).size:
+                chosen = context.tensor(positions)
+                some = values.index_select(0, chosen)
+                changed = some.mT.contiguous() if bit == 4 else some.flip(-2 if bit == 1 else -1)
+                _as_words(values).index_copy_(0, chosen, _as_words(changed))
+
+
+def _as_words(values: torch.Tensor) -> torch.Tensor:
+    """`index_copy_` moves one element at a time, so wider ones are quicker."""
+    rows = values.view(len(values), -1)
+    return rows.view(torch.int64) if rows.shape[1] * rows.itemsize % 8 == 0 else rows
 
 
 @dataclass(frozen=True)
@@ -89,8 +98,14 @@ class Normalize:
 
     def __call__(self, batch: Batch, context: StepContext) -> None:
         statistics = context.statistics
-        batch["input"].sub_(statistics["input_mean"]).mul_(1 / statistics["input_std"])
+        _standardize(batch["input"], statistics["input_mean"], statistics["input_std"])
         if "target" in batch:
-            numbers = np.array([statistics["target_mean"], np.reciprocal(statistics["target_std"])], np.float32)
-            mean, scale = context.tensor(numbers[..., None, None]).unbind()
-            batch["target"].sub_(mean).mul_(scale)
+            for plane, mean, std in zip(
+                batch["target"].unbind(1), statistics["target_mean"], statistics["target_std"], strict=True
+            ):
+                _standardize(plane, mean, std)
+
+
+def _standardize(values: torch.Tensor, mean: float, std: float) -> None:
+    # One pass over the memory, where subtracting and dividing would take two.
+    torch.add(torch.scalar_tensor(-mean / std, dtype=values.dtype), values, alpha=1 / std, out=values)

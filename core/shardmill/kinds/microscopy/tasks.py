@@ -102,7 +102,7 @@ class Splitting(Task):
             # Counts overflow float16.
             wide = prediction.float()
             return wide * wide.new_tensor(std) + wide.new_tensor(mean)
-        return np.add(prediction * std.astype(np.float32), mean.astype(np.float32))
+        return np.asarray(prediction * std.astype(np.float32) + mean.astype(np.float32))
 
     def _default_steps(self) -> list[Step]:
         ranges = None if self.alpha_ranges is None else tuple(self.alpha_ranges)
@@ -124,6 +124,11 @@ class Splitting(Task):
             raise DataError(
                 f"{dataset.path}: has one channel, so there is nothing to mix. To predict on it, make the task with "
                 "the training's statistics=. If its channels were read as frames, see --axes and --channel-files."
+            )
+        elif (trained := channel_count(training_part(dataset))) != channels:
+            raise DataError(
+                f"{dataset.path}: this part has {counted(channels, 'channel')}, but the train part has {trained}. "
+                "Put stacks with other channels into a dataset of their own."
             )
         if channels > 1:
             named = [("input", self.input), ("empty_channel", self.empty_channel)]

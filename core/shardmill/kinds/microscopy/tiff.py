@@ -107,8 +107,8 @@ def _check_complete(path: str, tiff: tifffile.TiffFile, found: list[tifffile.Tif
     if not found:
         raise cut_off_error(path, "it has no image")
     kind = found[0].kind
-    if kind in (*_UNLABELLED, "shaped"):
-        tiff.filehandle.seek(tiff.pages.next_page_offset)
+    if kind in (*_UNLABELLED, "shaped") and (link := tiff.pages.next_page_offset) is not None:
+        tiff.filehandle.seek(link)
         if any(tiff.filehandle.read(tiff.tiff.offsetsize)):
             raise cut_off_error(path, f"the page after number {len(tiff.pages):,} is missing")
     planes = sum(math.prod(series.shape) // series.keyframe.size for series in found)

@@ -1,0 +1,33 @@
+"""What the picture of a frame shows."""
+
+import numpy as np
+import pytest
+
+import shardmill
+from microscopy.making import cells, frames_of
+from shardmill.kinds.microscopy import EmptyPatches
+from shardmill.kinds.microscopy.plotting import draw
+from shardmill.kinds.microscopy.settings import FramePlotSettings
+
+
+def test_the_shade_and_the_curve_show_the_empty_windows(tmp_path):
+    stack = cells(2)
+    stack[1, 1, :2, 0] = 0, 60_000
+    settings = FramePlotSettings(patch=12, empty_threshold=20, empty_channel=1)
+    picture, curve, histogram = draw(frames_of(tmp_path, stack), 1, settings).axes
+    empties, covered = EmptyPatches(stack[1:, 1], 12, 20), np.zeros((40, 52), bool)
+    for _, y, x in empties.corners():
+        covered[y : y + 12, x : x + 12] = True
+    np.testing.assert_array_equal(picture.images[1].get_array()[..., 3] > 0, covered)
+    thresholds, shares = map(np.array, curve.lines[0].get_data())
+    assert shares[thresholds < 20][-1] == pytest.approx(empties.count / empties.windows)
+    counts = histogram.patches[0].get_data().values
+    # One hot pixel must not squeeze the background into one bin.
+    assert counts.sum() == 40 * 52 and counts.max() < counts.sum() / 4
+
+
+@pytest.mark.parametrize("values", [0.0, np.nan, np.linspace(-50, 9000, 16)], ids=["constant", "nan", "negative"])
+def test_odd_frames_are_drawn(tmp_path, values):
+    frames = frames_of(tmp_path, np.full((1, 1, 16, 16), values, np.float32))
+    shardmill.plot(frames.path, out=tmp_path / "frame.png", empty_threshold=1, grid=4)
+    assert (tmp_path / "frame.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,248 @@
+"""TIFF and .npy files as microscopes and people save them."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import tifffile
+
+import shardmill
+from microscopy.making import images, noise
+from shardmill import DataError, UsageError
+from shardmill.kinds.microscopy import preprocess
+from support import run, run_json, shard_bytes
+
+STACK = noise((6, 2, 20, 24), high=4096)
+
+
+@pytest.fixture
+def raw(tmp_path):
+    (tmp_path / "raw").mkdir()
+    return tmp_path / "raw"
+
+
+def read(raw, **options):
+    preprocess(raw, raw.parent / "out", jobs=1, **options)
+    return shardmill.open(raw.parent / "out")
+
+
+def save(path, values, axes=None, **options):
+    options.setdefault("photometric", "minisblack")
+    tifffile.imwrite(path, values, metadata={"axes": axes} if axes else None, **options)
+
+
+@pytest.mark.parametrize(
+    ("axes", "values", "options"),
+    [
+        ("ZCYX", STACK, {"imagej": True, "byteorder": ">"}),
+        ("TZCYX", STACK.reshape(2, 3, 2, 20, 24), {"imagej": True, "truncate": True, "byteorder": ">"}),
+        ("CZYX", STACK.swapaxes(0, 1), {"ome": True}),
+        ("ZCTYX", STACK.reshape(3, 2, 2, 20, 24).swapaxes(1, 2), {"ome": True, "compression": "zstd"}),
+        ("TCYX", STACK, {"ome": True, "bigtiff": True, "tile": (16, 16), "compression": "zlib", "predictor": True}),
+        ("ZCYX", STACK, {"compression": "lzw", "byteorder": ">", "rowsperstrip": 3}),
+        ("ZCYX", STACK, {"compression": "packbits"}),
+        ("ZYXS", np.moveaxis(STACK, 1, 3), {"planarconfig": "contig", "compression": "zlib"}),
+        ("ZSYX", STACK, {"planarconfig": "separate"}),
+    ],
+)
+def test_every_container_gives_the_same_frames(raw, axes, values, options):
+    save(raw / "Stack.TIF", values, axes, **options)
+    frames = read(raw)
+    np.testing.assert_array_equal(images(frames), STACK, strict=True)
+    assert list(frames.keys) == [f"Stack.TIF/{frame}" for frame in range(6)]
+    assert (frames[4]["stack"], frames[4]["frame"]) == ("Stack.TIF", 4)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", ">i2", ">f4"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_npy_keeps_its_dtype_in_native_byte_order(raw, dtype, order):
+    values = (STACK % 100).astype(dtype)
+    np.save(raw / "a.npy", np.array(np.moveaxis(values, 1, 3), order=order))
+    np.testing.assert_array_equal(images(read(raw, axes="nyxc")), values.astype(dtype.strip(">")), strict=True)
+
+
+def test_three_unlabelled_pages_are_frames_unless_the_user_says_otherwise(raw):
+    save(raw / "a.tif", STACK[:3, 0])
+    assert images(read(raw)).shape == (3, 1, 20, 24)
+    np.testing.assert_array_equal(images(read(raw, axes="CYX", allow_shrink=True)), STACK[None, :3, 0])
+
+
+def test_the_users_axes_win_over_the_files(raw):
+    save(raw / "a.tif", STACK, "ZCYX", imagej=True)
+    np.testing.assert_array_equal(images(read(raw, axes="CZYX")), STACK.swapaxes(0, 1))
+
+
+def test_rgb_samples_are_channels_and_a_palette_is_not(raw):
+    rgb = noise((20, 24, 3), "uint8")
+    save(raw / "a.tif", rgb, photometric="rgb")
+    save(raw / "b.tif", rgb[..., 0], photometric="palette", colormap=noise((3, 256), high=65_536))
+    colour, indexed = (frame["image"] for frame in read(raw))
+    np.testing.assert_array_equal(colour, np.moveaxis(rgb, 2, 0))
+    np.testing.assert_array_equal(indexed, rgb[None, ..., 0])
+
+
+def test_every_series_is_read_at_full_size(raw):
+    with tifffile.TiffWriter(raw / "a.ome.tif") as tiff:
+        tiff.write(STACK[:2], metadata={"axes": "ZCYX"}, photometric="minisblack", subifds=1)
+        tiff.write(STACK[:2, :, ::2, ::2], photometric="minisblack", subfiletype=1)
+        tiff.write(STACK[2:3, :, :9], metadata={"axes": "ZCYX"}, photometric="minisblack")
+    frames = read(raw)
+    assert list(frames.keys) == ["a.ome.tif#0/0", "a.ome.tif#0/1", "a.ome.tif#1/0"]
+    for frame, expected in zip(frames, [STACK[0], STACK[1], STACK[2, :, :9]], strict=True):
+        np.testing.assert_array_equal(frame["image"], expected)
+
+
+@pytest.mark.parametrize("metadata", [None, {}])
+def test_pages_written_in_a_loop_are_stacks_by_size(raw, metadata):
+    pages = [STACK[0, 0], STACK[1, 0], STACK[2, 0, ::2, ::2]]
+    with tifffile.TiffWriter(raw / "a.tif") as tiff:
+        for page in pages:
+            tiff.write(page, metadata=metadata)
+    frames = read(raw)
+    assert list(frames.column("stack")) == ["a.tif#0", "a.tif#0", "a.tif#1"]
+    for frame, page in zip(frames, pages, strict=True):
+        np.testing.assert_array_equal(frame["image"][0], page)
+
+
+def write_ome_set(raw):
+    planes = "".join(
+        f'<TiffData FirstC="{channel}" PlaneCount="1"><UUID FileName="c{channel}.ome.tif">urn:uuid:{channel}</UUID>'
+        "</TiffData>"
+        for channel in range(2)
+    )
+    for channel in range(2):
+        description = (
+            f'<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{channel}"><Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" '
+            f'Type="uint16" SizeX="24" SizeY="20" SizeC="2" SizeZ="1" SizeT="1">{planes}</Pixels></Image></OME>'
+        )
+        save(raw / f"c{channel}.ome.tif", STACK[0, channel], description=description, ome=False)
+
+
+def test_an_ome_set_is_read_once_and_follows_its_siblings(raw):
+    write_ome_set(raw)
+    np.testing.assert_array_equal(images(read(raw)), STACK[:1])
+    changed = tifffile.memmap(raw / "c1.ome.tif", page=0)
+    changed[:] = 7
+    changed.flush()
+    assert (read(raw)[0]["image"][1] == 7).all()
+    (raw / "c1.ome.tif").unlink()
+    with pytest.raises(DataError, match=r"c0.ome.tif.*sibling c1.ome.tif, which is missing"):
+        read(raw)
+
+
+def test_channel_files_are_joined_in_the_order_given(raw):
+    for well, stack in {"A1": STACK[:2], "B1": STACK[2:]}.items():
+        save(raw / f"{well}_ch1.tif", stack[:, 1])
+        save(raw / f"{well}_CH10.tif", stack[:, 0])
+    save(raw / "overview.tif", STACK[0, 0])
+    result = preprocess(raw, raw.parent / "out", channel_files="ch10,ch1", jobs=1)
+    np.testing.assert_array_equal(images(shardmill.open(raw.parent / "out")), STACK)
+    assert "overview.tif" in " ".join(result.warnings)
+
+
+def test_channels_may_have_a_folder_each(raw):
+    for channel, name in enumerate(["dapi", "actin"]):
+        (raw / name).mkdir()
+        save(raw / name / "field.tif", STACK[:, channel])
+    np.testing.assert_array_equal(images(read(raw, channel_files="dapi,actin")), STACK)
+
+
+def test_channel_files_that_are_missing_or_unlike_are_named(raw):
+    save(raw / "f_d0.tif", STACK[0, 0])
+    with pytest.raises(DataError, match=r"its sibling f_d1.tif is missing"):
+        read(raw, channel_files="d0,d1")
+    save(raw / "f_d1.tif", STACK[0, 1, 1:])
+    with pytest.raises(DataError, match=r"f_d1.tif: holds .* 19 x 24 uint16, but .*f_d0.tif holds .* 20 x 24"):
+        read(raw, channel_files="d0,d1")
+    with pytest.raises(DataError, match="No file's name holds any of red, green"):
+        read(raw, channel_files="red,green")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"imagej": True}, {"ome": True}, {"compression": "lzw"}, {"ome": True, "compression": "zlib"}]
+)
+@pytest.mark.parametrize("axes", [None, "ZCYX"])
+def test_a_file_cut_anywhere_is_refused_or_read_in_full(raw, axes, options):
+    save(raw / "a.tif", STACK, axes or ("ZCYX" if options.keys() & {"imagej", "ome"} else None), **options)
+    content, whole = (raw / "a.tif").read_bytes(), images(read(raw, axes=axes))
+    for share in 0.0003, 0.01, 0.3, 0.6, 0.85, 0.97:
+        (raw / "a.tif").write_bytes(content[: int(len(content) * share)])
+        try:
+            np.testing.assert_array_equal(images(read(raw, axes=axes)), whole)
+        except DataError as error:
+            assert "a.tif: " in str(error)
+        else:
+            assert share > 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("a.npy", lambda path: np.save(path, STACK), r"a.npy: .*Name them with --axes.*ZCYX"),
+        ("a.npy", lambda path: np.save(path, np.array([[{}]])), "pickled Python objects"),
+        ("a.npy", lambda path: np.save(path, np.zeros(5)), "is no image"),
+        ("a.npy", lambda path: np.save(path, np.zeros((0, 5))), "holds no pixel"),
+        ("a.npy", lambda path: np.save(path, np.zeros((5, 5), complex)), "holds complex128"),
+        ("a.npy", lambda path: path.write_bytes(b"\x93NUMPY\x01\x00\x40"), "header cannot be read"),
+        ("a.tif", lambda path: path.write_bytes(b""), "is empty"),
+        ("a.tif", lambda path: path.write_bytes(b"\x89PNG\r\n"), "neither TIFF nor .npy"),
+        *(
+            (f"a.{suffix}", lambda path: path.write_bytes(b"x"), f"{suffix.upper()} format is not read.*OME-TIFF")
+            for suffix in ("czi", "nd2", "LIF", "mrc")
+        ),
+        ("a.zarr", lambda path: (path.mkdir(), (path / "zarr.json").touch()), r"a.zarr: the ZARR format.*OME-TIFF"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named_with_its_cause(raw, name, write, message):
+    write(raw / name)
+    with pytest.raises(DataError, match=message):
+        read(raw)
+
+
+def test_a_frame_past_the_limit_is_refused_unread(raw):
+    save(raw / "a.tif", STACK[0, 0], compression="zlib")
+    with tifffile.TiffFile(raw / "a.tif", mode="r+") as tiff:
+        for tag in "ImageWidth", "ImageLength", "RowsPerStrip":
+            tiff.pages[0].tags[tag].overwrite(1_000_000)
+    with pytest.raises(DataError, match="above the limit of 16 GiB"):
+        read(raw)
+
+
+def test_axes_are_checked(raw):
+    np.save(raw / "a.npy", STACK)
+    for axes in "ZCY", "CCYX", "Z,Y,X":
+        with pytest.raises(UsageError, match="such as ZCYX"):
+            read(raw, axes=axes)
+    with pytest.raises(DataError, match=r"\(6, 2, 20, 24\), which --axes CYX does not fit"):
+        read(raw, axes="CYX")
+
+
+def test_nan_is_kept_unless_it_is_filled(raw):
+    np.save(raw / "a.npy", np.array([[1, np.nan], [np.inf, -2]], np.float32))
+    np.testing.assert_array_equal(read(raw)[0]["image"][0], [[1, np.nan], [np.inf, -2]])
+    np.testing.assert_array_equal(read(raw, fill_nan=0)[0]["image"][0], [[1, 0], [0, -2]])
+
+
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_a_stack_is_never_in_memory_whole(raw, compression):
+    stack = np.broadcast_to(np.uint16(3), (120, 256, 512))
+    save(raw / "a.tif", stack, compression=compression)
+    tracemalloc.start()
+    frames = read(raw, shard_size="1MB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(frames) == 120 and peak < stack.nbytes / 3
+
+
+def test_the_commands_give_the_librarys_bytes_and_one_message_for_a_bad_file(raw, tmp_path):
+    for name in "ba":
+        save(raw / f"{name}.tif", STACK, "ZCYX", imagej=True)
+    assert list(read(raw).column("stack")) == ["a.tif"] * 6 + ["b.tif"] * 6
+    (raw / "c.czi").touch()
+    arguments = ["preprocess", "microscopy", raw, tmp_path / "frames", "--jobs", 2]
+    assert "c.czi: the CZI format is not read" in run(*arguments, status=1).stderr
+    (raw / "c.czi").unlink()
+    assert run_json(*arguments)["samples"] == 12
+    assert shard_bytes(tmp_path / "frames") == shard_bytes(tmp_path / "out")
+    assert run_json("slice", "microscopy", tmp_path / "frames", tmp_path / "cut", "--patch", 10)["samples"] == 72
