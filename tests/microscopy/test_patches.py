@@ -38,7 +38,9 @@ def test_slicing_then_stitching_restores_each_pixel(size, step, margin, tiling):
         bottom, right = (margin + (length - 2 * margin) // step * step for length in image.shape[1:])
         expected = np.zeros_like(image)
         expected[:, margin:bottom, margin:right] = image[:, margin:bottom, margin:right]
-    np.testing.assert_array_equal(stitch(patches, (1, *image.shape), grid=step, tiling=tiling)[0], expected, strict=True)
+    np.testing.assert_array_equal(
+        stitch(patches, (1, *image.shape), grid=step, tiling=tiling)[0], expected, strict=True
+    )
 
 
 @pytest.mark.parametrize("tiling", ["shift", "pad"])
@@ -62,7 +64,7 @@ def test_the_piece_is_padded_not_the_frame(tmp_path):
 def test_content_and_empty_divide_all_patches_by_the_chosen_channel(tmp_path):
     stack = cells()
     frames, rule = frames_of(tmp_path, stack), {"patch": 12, "grid": 6, "empty_threshold": 20}
-    shardmill.split(frames.path, by="key", ratios="3,1")
+    shardmill.split(frames.path, by="key", ratios="75,25")
     for channel, options in enumerate([rule, {**rule, "empty_channel": 1}]):
         every = sliced(frames, **options)
         empty = images(every)[:, channel].max(axis=(1, 2)) < 20

@@ -251,6 +251,6 @@ def test_unusable_frames_are_named_before_the_first_batch(tmp_path, stacks, opti
 
 def test_a_part_with_other_channels_than_train_is_refused(tmp_path):
     frames = frames_of(tmp_path, STACK, STACK[:, :2])
-    shardmill.split(frames.path, ratios="1,1")
+    shardmill.split(frames.path, ratios="50,50")
     with pytest.raises(DataError, match="but the train part has"):
         one_task(shardmill.open(frames.path, "test"))

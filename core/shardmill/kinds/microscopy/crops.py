@@ -83,9 +83,11 @@ class Crops(Reading):
 
     def item_bytes(self) -> int | None:
         """Planning costs more than a batch of crops does, so one plan serves several."""
-        kept = Reading(self._dataset, self._keep).item_bytes()
-        pixels = self._cropping.levels * len(self._channels) * self._cropping.grid.patch**2
-        return None if kept is None else kept + pixels * self._dtype.itemsize
+        grid, kept = self._cropping.grid, Reading(self._dataset, self._keep).item_bytes()
+        # What `_cut` makes is no `Copy`, and cannot be divided among batches.
+        if kept is None or self._pyramid or grid.tiling == "pad":
+            return None
+        return kept + len(self._channels) * grid.patch**2 * self._dtype.itemsize
 
     def empties(self, rule: Replacement) -> tuple[EmptyPatches, NDArray[np.int64]]:
         """Return the train part's empty windows, found once, and its frames' places in the whole dataset."""

@@ -24,6 +24,7 @@ from shardmill.errors import DataError, some
 from shardmill.kinds.microscopy.layout import Index, Stack, cut_off_error, fit_axes, mapped_reader
 
 _UNLABELLED = ("generic", "uniform")
+_DESCRIPTION_TAG = 270
 
 
 def sibling_files(path: str) -> list[str]:
@@ -106,6 +107,8 @@ def _full_size_series(tiff: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
 def _check_complete(path: str, tiff: tifffile.TiffFile, found: list[tifffile.TiffPageSeries], axes: str | None) -> None:
     if not found:
         raise cut_off_error(path, "it has no image")
+    if axes is None and _has_lost_description(tiff):
+        raise cut_off_error(path, "the description that names its axes lies beyond its end")
     kind = found[0].kind
     if kind in (*_UNLABELLED, "shaped") and (link := tiff.pages.next_page_offset) is not None:
         tiff.filehandle.seek(link)
@@ -122,6 +125,16 @@ def _check_complete(path: str, tiff: tifffile.TiffFile, found: list[tifffile.Tif
         )
     if kind == "ome" and len(found) < (images := len(_ome_root(tiff).findall("{*}Image/{*}Pixels/{*}TiffData/.."))):
         raise cut_off_error(path, f"only {len(found):,} of its {images:,} series can be read")
+
+
+def _has_lost_description(tiff: tifffile.TiffFile) -> bool:
+    """OME metadata come last in a file, and tifffile leaves out a tag whose value it cannot reach."""
+    layout, page = tiff.tiff, tiff.pages.first
+    tiff.filehandle.seek(page.offset)
+    (count,) = struct.unpack(layout.tagnoformat, tiff.filehandle.read(layout.tagnosize))
+    entries = tiff.filehandle.read(count * layout.tagsize)
+    codes = np.frombuffer(entries, f"{tiff.byteorder}u2")[:: layout.tagsize // 2]
+    return _DESCRIPTION_TAG in codes and _DESCRIPTION_TAG not in page.tags
 
 
 def _stack(path: str, series: tifffile.TiffPageSeries, axes: str | None) -> Stack:
