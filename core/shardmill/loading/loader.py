@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -12,7 +12,7 @@ from shardmill.errors import DataError, UsageError
 from shardmill.loading.feed import Feed
 from shardmill.loading.sampling import Epoch, Sampler
 from shardmill.loading.schedule import Batching
-from shardmill.loading.state import Position, decode_state, encode_state
+from shardmill.loading.state import Position, decode_state, encode_state, position_after
 from shardmill.loading.task import Batch, Chain, Task
 from shardmill.loading.transfer import Transfer
 from shardmill.settings import option, validate
@@ -26,7 +26,7 @@ class Loader:
     task: turns stored fields into what a model takes. Without one, a batch has the stored fields.
     train: shuffle and augment; `shuffle` and `augment` set each alone. `shuffle="blocks"` reads
         neighbouring samples together, for data beyond memory or on a network disk.
-    rank, world_size: by default those of torch.distributed.
+    rank, world_size: by default those of torch.distributed, even if that starts after the Loader is made.
     equal_steps: fill the end with repeats, which `is_repeat` marks, so that no rank waits for ever.
         Off, each sample comes exactly once, and some ranks may take fewer steps.
     weights, balance: draw samples in proportion to their weights, or each value of a field equally often.
@@ -94,7 +94,10 @@ class Loader:
         )
         # Where the next pass starts, and how far the latest one has come.
         self._start = self._position = Position(0)
+        # A loaded state that had nothing left of its epoch.
+        self._spent: Position | None = None
         self._planned: tuple[object, Epoch] | None = None
+        self._awaits_group = rank is None and world_size is None and not _distributed()
 
     @property
     def epoch(self) -> int:
@@ -104,15 +107,20 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. A state that was just loaded for this same epoch stays in force."""
         epoch = _Epoch(epoch).epoch
-        self._start = self._position = self._start if self._start.epoch == epoch else Position(epoch)
+        self._join_group()
+        loaded = (position for position in (self._start, self._spent) if position and position.epoch == epoch)
+        self._start = self._position = next(loaded, Position(epoch))
+        self._spent = None
 
     def __len__(self) -> int:
         """Return the steps of the whole epoch on this rank, those before a resume included."""
+        self._join_group()
         epoch = self._plan(self._position)
         return epoch.steps_before + epoch.schedule.steps(self._feed.rank)
 
     def __iter__(self) -> Iterator[Batch]:
-        self._position = self._start
+        self._join_group()
+        self._position, self._spent = self._start, None
         return self._pass(self._start, self._plan(self._start))
 
     def state_dict(self) -> dict[str, Any]:
@@ -121,10 +129,29 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass give the samples that were left, with any world size and batch size."""
-        self._start = self._position = decode_state(state, self._batching, self._sampler.identity, self.dataset.path)
+        self._join_group()
+        self._resume(decode_state(state, self._batching, self._sampler.identity, self.dataset.path))
+
+    def _resume(self, position: Position) -> None:
+        # Saved at an epoch's last batch, it goes on with the next epoch, as the loader that saved it would.
+        if position.stretches(self._batching) and position.step >= len(self._plan(position).schedule.starts):
+            self._spent, position = position, Position(position.epoch + 1)
+        else:
+            self._spent = None
+        self._start = self._position = position
+
+    def _join_group(self) -> None:
+        """Trainers start torch.distributed after they were given the loader. Each rank would then read everything."""
+        if self._awaits_group and _distributed():
+            self._awaits_group = False
+            start = self._spent or self._start
+            stretches = start.stretches(self._batching)
+            rank, world_size = _place(None, None)
+            self._feed, self._batching = replace(self._feed, rank=rank), self._batching._replace(world_size=world_size)
+            self._resume(position_after(start.epoch, stretches, self._batching))
 
     def _plan(self, position: Position) -> Epoch:
-        wanted = (position.epoch, position.before)
+        wanted = (position.epoch, position.before, self._batching)
         if self._planned is None or self._planned[0] != wanted:
             # The old order goes first, so that two are never in memory.
             self._planned = None
@@ -186,8 +213,12 @@ def _check_inputs(dataset: object, task: object, shuffle: object) -> None:
         raise UsageError(f"shuffle must be True, False or 'blocks', not {shuffle!r}.")
 
 
+def _distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
 def _place(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    distributed = _distributed()
     if world_size is None:
         world_size = torch.distributed.get_world_size() if distributed else 1
     if rank is None and world_size != 1 and not distributed:

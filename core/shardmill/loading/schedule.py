@@ -82,10 +82,11 @@ def by_length(slots: NDArray[np.int64], lengths: NDArray[np.int64], batching: Ba
     none waits long for another.
     """
     world, size, budget = batching.world_size, batching.batch_size, batching.max_frames
+    dropped = slots[:0]
     if batching.drop_last and size and not budget:
         # Before sorting, or the longest samples would be the ones dropped.
         whole = len(slots) // (world * size) * world * size
-        slots, lengths = slots[:whole], lengths[:whole]
+        slots, lengths, dropped = slots[:whole], lengths[:whole], slots[whole:]
     typical = max(1, budget * len(slots) // max(1, int(lengths.sum()))) if budget else size or 1
     pool = min(typical, size or typical) * world * _BATCHES_SORTED
     if batching.sort:
@@ -105,7 +106,8 @@ def by_length(slots: NDArray[np.int64], lengths: NDArray[np.int64], batching: Ba
         # Only within a pool, which keeps the reads of a block shuffle together.
         ranks = permutation(full_steps, hash_labels(seed, "steps"))
         numbers[:full_steps] = numbers[np.lexsort((ranks, edges[numbers[:full_steps, 0]] // pool))]
-    return Schedule(slots, edges[numbers], edges[numbers + 1], int(batching.equal_steps), True)
+    # What was dropped stays among the slots, because a resume with other batches may have room for it.
+    return Schedule(np.append(slots, dropped), edges[numbers], edges[numbers + 1], int(batching.equal_steps), True)
 
 
 def _budget_bounds(lengths: NDArray[np.int64], budget: int, most: int | None) -> list[int]:

@@ -1,6 +1,6 @@
 """Where a loader stands in an epoch, and that position as JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardmill.errors import UsageError
@@ -17,10 +17,19 @@ class Position(NamedTuple):
     before: tuple[Stretch, ...] = ()
     step: int = 0
 
+    def stretches(self, batching: Batching) -> list[Stretch]:
+        return [*self.before, Stretch(batching, self.step)] if self.step else list(self.before)
+
+
+def position_after(epoch: int, stretches: Sequence[Stretch], batching: Batching) -> Position:
+    """Return where a loader with this batching stands once these stretches were delivered."""
+    if stretches and stretches[-1].batching == batching:
+        return Position(epoch, tuple(stretches[:-1]), stretches[-1].steps)
+    return Position(epoch, tuple(stretches))
+
 
 def encode_state(position: Position, batching: Batching, identity: Mapping[str, Any]) -> dict[str, Any]:
-    stretches = [*position.before, Stretch(batching, position.step)]
-    delivered = [{**stretch.batching._asdict(), "steps": stretch.steps} for stretch in stretches if stretch.steps]
+    delivered = [{**stretch.batching._asdict(), "steps": stretch.steps} for stretch in position.stretches(batching)]
     return {"version": _VERSION, **identity, "epoch": position.epoch, "delivered": delivered}
 
 
@@ -40,9 +49,7 @@ def decode_state(state: Mapping[str, Any], batching: Batching, identity: Mapping
         raise UsageError("This is no loader state. Pass what Loader.state_dict() returned.") from None
     if differing:
         raise UsageError(_mismatch(differing[0], state, identity, path))
-    if stretches and stretches[-1].batching == batching:
-        return Position(epoch, tuple(stretches[:-1]), stretches[-1].steps)
-    return Position(epoch, tuple(stretches))
+    return position_after(epoch, stretches, batching)
 
 
 def _stretch(entry: Mapping[str, Any]) -> Stretch:

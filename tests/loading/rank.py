@@ -1,0 +1,58 @@
+"""One process of test_distributed.py: DATASET FOLDER RANK. It writes what it read to FOLDER."""
+
+import json
+import sys
+from datetime import timedelta
+from itertools import islice
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from numbered import noise_by_sample, noisy, order
+
+import shardmill
+
+dataset, folder, rank = shardmill.open(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+
+
+def join(world_size):
+    meeting = f"file://{folder}/group-of-{world_size}"
+    dist.init_process_group("gloo", meeting, timedelta(seconds=120), world_size, rank)
+
+
+def loader(batch_size=None, **options):
+    return shardmill.Loader(dataset, batch_size, task=noisy(), **options)
+
+
+def train(batches):
+    """Meet the other ranks at every step, as gradients do, and see that none has left the loop."""
+    kept = []
+    for batch in batches:
+        present = torch.ones(1)
+        dist.all_reduce(present)
+        assert present.item() == dist.get_world_size()
+        kept.append(batch)
+    dist.all_reduce(torch.zeros(1))
+    return kept
+
+
+made_early = loader(7, train=True)
+join(3)
+stopped = loader(7, train=True)
+found = {
+    "epoch": order(train(loader(7, train=True))),
+    "made early": order(train(made_early)),
+    "budget": order(train(loader(max_frames=50, by_length="frames", train=True))),
+    "evaluation": [number for batch in loader(7, equal_steps=False) for number in batch["index"].tolist()],
+    "before": list(noise_by_sample(train(islice(stopped, 2))).items()),
+    "state": stopped.state_dict(),
+}
+dist.destroy_process_group()
+if rank < 2:
+    resumed = loader(13, train=True)
+    resumed.load_state_dict(found["state"])
+    join(2)
+    found["after"] = list(noise_by_sample(train(resumed)).items())
+    found["next"] = order(train(resumed))
+    dist.destroy_process_group()
+(folder / f"{rank}.json").write_text(json.dumps(found))

@@ -1,0 +1,44 @@
+"""Shards cost no descriptors, and a dataset works in torch's own DataLoader."""
+
+import json
+import resource
+
+import numpy as np
+import pytest
+from torch.utils.data import DataLoader
+
+import shardmill
+from loading.numbered import sample
+
+
+def test_ten_thousand_shards_work_with_1024_descriptors(tmp_path):
+    # Writing so many takes long, so ten shards are linked under a thousand names each.
+    shardmill.write(
+        tmp_path, ({"key": str(number), "x": np.full(300, number)} for number in range(10)), shard_size=3000
+    )
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    assert len(manifest["shards"]) == 10
+    originals, manifest["shards"] = manifest["shards"], []
+    for number in range(10_000):
+        original, name = originals[number % 10], f"shards/{number:032x}.h5"
+        (tmp_path / name).hardlink_to(tmp_path / original["file"])
+        manifest["shards"].append({**original, "file": name})
+    (tmp_path / "manifest.json").write_text(json.dumps({**manifest, "samples": 10_000}))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, limits[0]), limits[1]))
+    try:
+        batches = list(shardmill.Loader(shardmill.open(tmp_path), 500, train=True))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(batches) == 20
+    assert all((batch["x"] == batch["index"][:, None] % 10).all() for batch in batches)
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_plain_data_loader_pads_alike(dataset, start):
+    some = dataset.select(range(6))
+    plain = DataLoader(some, 3, num_workers=1, multiprocessing_context=start)
+    for theirs, ours in zip(plain, shardmill.Loader(some, 3), strict=True):
+        assert theirs["key"] == ours["key"]
+        assert all(theirs[name].equal(ours[name]) for name in [*sample(0).keys() - {"key", "name"}, "frames_shape"])
