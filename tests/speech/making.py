@@ -40,7 +40,7 @@ def write_librispeech(root, speakers=5, each=3):
             lines.append(f"{key} WORDS OF TAKE {take}")
         (chapter / f"{speaker}-7.trans.txt").write_text("\n".join(lines))
     (root / "SPEAKERS.TXT").write_text(
-        ";ID |SEX| SUBSET | MINUTES | NAME\n11  | F | train-clean-100 | 25.0 | |A|B\n12  | M | train-clean-100 | 9 | C\n"
+        ";ID |SEX| SUBSET | MINUTES | NAME\n11  | F | train-clean-100 | 25 | |A|B\n12  | M | train-clean-100 | 9 | C\n"
     )
     return root
 

@@ -153,20 +153,13 @@ def test_a_folder_of_commands_is_refused(tmp_path):
 def replaying(recorded, **parameters):
     """Return the task with the reference's recorded draws in place of its own."""
 
-    def column(name):
-        return np.array([draws[name] for draws in recorded])
-
     def time(batch, context):
-        starts, sources = (
-            np.array([draws.get(name, draws["starts"]) for draws in recorded], np.int64)
-            for name in ("starts", "source_starts")
-        )
-        spans = masks.Spans(column("c"), column("K"), starts, column("dice"), sources)
+        spans = [masks.Spans(one["c"], one["starts"], one["dice"], one.get("source_starts", [])) for one in recorded]
         steps.mask_spans(batch, spans, context.host["features_shape"][:, 0])
 
     def frequency(batch, context):
-        lengths = context.host["features_shape"][:, 0]
-        steps.mask_bands_in_slices(batch, column("f0"), column("f0") + column("w"), lengths)
+        bands = [slice(one["f0"], one["f0"] + one["w"]) for one in recorded]
+        steps.mask_bands_in_slices(batch, bands, context.host["features_shape"][:, 0])
 
     task = speech.MaskedReconstruction(**parameters)
     swapped = {steps.MaskTime: time, steps.MaskFrequency: frequency}
@@ -188,7 +181,7 @@ def test_recorded_masks():
         np.testing.assert_array_equal(batch["x"][0], expected[f"{name}.x"], name)
         np.testing.assert_array_equal(batch["label_mask"][0], expected[f"{name}.label_mask"], name)
         if "K" in case["draws"]:
-            count = masks.span_counts(np.array([case["T"]]), task.mask_proportion, case["draws"]["c"])
+            count = masks.span_count(case["T"], task.mask_proportion, case["draws"]["c"])
             assert count == case["draws"]["K"], name
 
 
@@ -219,13 +212,14 @@ def test_mask_statistics(name):
     case, count = golden("mask_stats.json")[name], 20_000
     frames, columns, seeds = case["T"], case["D"], hash_keys([f"utterance {number}" for number in range(count)])
     _, time, frequency, *_ = speech.MaskedReconstruction(**case["parameters"]).steps
-    lengths = np.full(count, frames)
+    lengths = [frames] * count
     spans = masks.draw_spans(Draws(lambda: seeds, "time"), lengths, *astuple(time))
     chosen = masks.frames_of(spans, lengths, frames)
-    starts, stops = masks.draw_bands(Draws(lambda: seeds, "frequency"), columns, frequency.proportion)
+    bands = masks.draw_bands(Draws(lambda: seeds, "frequency"), columns, frequency.proportion)
+    starts, stops = np.array([(band.start, band.stop) for band in bands]).T
     masked = np.zeros((count, frames), bool)
     masked.flat[chosen.labelled] = True
-    zeroed, replaced = (np.bincount(rows // frames, minlength=count) > 0 for rows in (chosen.zeroed, chosen.replaced))
+    zeroed, replaced = (np.bincount(np.array(list(rows)) // frames, minlength=count) > 0 for rows in chosen[1:])
     frame_places = {"first": 0, "middle": frames // 2, "second_last": -2, "last": -1}
     column_places = {"first": 0, "middle": columns // 2, "last": columns - 1}
     figures = {

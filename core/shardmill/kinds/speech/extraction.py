@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardmill.errors import DataError
 from shardmill.inputs.folders import source_paths
-from shardmill.kinds.speech.audio import OutsideError, Recording, must_be_read_in_order
+from shardmill.kinds.speech.audio import OutsideError, Recording, Samples, must_be_read_in_order
 from shardmill.kinds.speech.corpora import list_utterances, suffix
 from shardmill.kinds.speech.features import static_features
 from shardmill.kinds.speech.filters import mel_weights
@@ -147,7 +148,7 @@ def _read_source(settings: FeatureSettings, labels: Sequence[str], source: Sourc
             }
 
 
-def _features(samples: Any, settings: FeatureSettings, key: str, path: str) -> tuple[Any, int]:
+def _features(samples: Samples, settings: FeatureSettings, key: str, path: str) -> tuple[NDArray[Any], int]:
     with np.errstate(all="ignore"):
         static = static_features(samples, settings, key)
         features, constant = final_features(

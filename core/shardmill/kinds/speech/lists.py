@@ -1,7 +1,7 @@
 """CSV and TSV lists of utterances, as s3prl, SpeechBrain, Common Voice and people write them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shardmill.errors import DataError
@@ -16,34 +16,29 @@ _COLUMNS = {
     "gender": ("gender", "sex"),
     "text": ("text", "wrd", "sentence", "transcript", "transcription", "words"),
     "subset": ("subset", "split"),
-    "start_sec": ("start_sec", "start_time", "offset"),
-    "end_sec": ("end_sec", "end_time"),
+    "start_sec": ("start_sec", "start_s", "start_seconds", "start_time", "begin_time", "offset"),
+    "end_sec": ("end_sec", "end_s", "end_seconds", "end_time", "stop_sec", "stop_time"),
     "start": ("start",),
     "stop": ("stop",),
     "duration": ("duration",),
     "options": ("wav_opts",),
 }
+_BOUND = re.compile(r"(start|begin|end|stop)(_?(time|ms|msec|secs?|samples?|frames?))*")
 _DATA_FOLDER = re.compile(r"^(?:\$\{?data_(?:folder|root)\}?|\{data_(?:folder|root)\})[/\\]*")
 
 
 def read_list(path: Path, audio_root: Path | None) -> list[Utterance]:
     table = read_table(
         path,
-        is_first_row=lambda names: any(name in _COLUMNS["path"] for name in names),
+        is_first_row=lambda names: any(_bare(name) in _COLUMNS["path"] for name in names),
         expected="header with a column of audio files (path, wav, wav_path or file_path)",
         quoted_tabs=False,
     )
+    columns = [_bare(name) for name in table.columns]
     places = {
-        role: table.columns.index(name)
-        for role, names in _COLUMNS.items()
-        for name in reversed(names)
-        if name in table.columns
+        role: columns.index(name) for role, names in _COLUMNS.items() for name in reversed(names) if name in columns
     }
-    if "end" in table.columns and not {"end_sec", "stop"} & places.keys():
-        raise DataError(
-            f"{path}: the column end could be in seconds or in samples. "
-            "Name the columns start_sec and end_sec, or start and stop for samples."
-        )
+    _check_bounds(path, columns, places)
     finder = AudioFinder(path, audio_root)
     utterances = []
     lines: dict[str, int] = {}
@@ -72,6 +67,28 @@ def read_list(path: Path, audio_root: Path | None) -> list[Utterance]:
             )
         )
     return utterances
+
+
+def _bare(column: str) -> str:
+    """Return start_s for `Start (s)`."""
+    return re.sub(r"[\W_]+", "_", column).strip("_")
+
+
+def _check_bounds(path: Path, columns: Sequence[str], places: Mapping[str, int]) -> None:
+    """A bound that was passed over, or read in the wrong unit, would silently give other audio."""
+    in_seconds, in_samples = {"start_sec", "end_sec"} & places.keys(), {"start", "stop"} & places.keys()
+    unknown = [name for place, name in enumerate(columns) if _BOUND.fullmatch(name) and place not in places.values()]
+    if len(in_seconds) == 2 or (len(in_samples) == 2 and not in_seconds):
+        return
+    if in_seconds and in_samples:
+        cause = "mixes seconds and samples in its columns"
+    elif in_samples == {"start"}:
+        cause = "without a column stop, start could be in seconds or in samples"
+    elif unknown:
+        cause = f"the column {unknown[0]} looks like a segment's bound, but is not one that shardmill reads"
+    else:
+        return
+    raise DataError(f"{path}: {cause}. Name the columns start_sec and end_sec, or start and stop for samples.")
 
 
 def _segment(row: Mapping[str, str], where: str) -> Segment:

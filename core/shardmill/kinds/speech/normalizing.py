@@ -31,17 +31,15 @@ def delta(values: Floats, win_length: int) -> Floats:
     return total
 
 
-def cmvn(values: Floats, out: Floats) -> int:
-    """Write columns of mean 0 and std 1, or of zeros where they are constant. Return how many are."""
+def cmvn(values: Floats) -> int:
+    """Give each column mean 0 and std 1 in place, or zeros if it is constant. Return how many are."""
     count = len(values)
-    centred = values - (_column_sums("ij->j", values) / count).astype(np.float32)
-    # What rounding left of the mean. Divided by a tiny std, it would swamp the column.
-    rest = _column_sums("ij->j", centred) / count
-    squares = _column_sums("ij,ij->j", centred, centred) - count * rest**2
-    std = np.sqrt(squares.clip(0) / max(count - 1, 1))
+    # Twice: divided by a tiny std, what rounding left of the mean would swamp the column.
+    for _ in range(2):
+        values -= (_column_sums("ij->j", values) / count).astype(np.float32)
+    std = np.sqrt(_column_sums("ij,ij->j", values, values) / max(count - 1, 1))
     constant = std < CONSTANT_STD
-    centred -= rest.astype(np.float32)
-    np.multiply(centred, np.where(constant, 0, 1 / (std + STD_GUARD)).astype(np.float32), out=out)
+    values *= np.where(constant, 0, 1 / (std + STD_GUARD)).astype(np.float32)
     return int(constant.sum())
 
 
@@ -49,16 +47,12 @@ def final_features(static: Floats, order: int, win_length: int, use_cmvn: bool) 
     """Return [static | delta | delta-delta ...], and the count of constant columns that CMVN met."""
     if not order and not use_cmvn:
         return static, 0
-    out = np.empty((len(static), order + 1, static.shape[1]), np.float32)
-    values, constant = static, 0
-    for level in range(order + 1):
-        if level:
-            values = delta(values, win_length)
-        if use_cmvn:
-            constant += cmvn(values, out[:, level])
-        else:
-            out[:, level] = values
-    return out.reshape(len(static), -1), constant
+    levels = np.empty((len(static), order + 1, static.shape[1]), np.float32)
+    levels[:, 0] = values = static
+    for level in range(1, order + 1):
+        levels[:, level] = values = delta(values, win_length)
+    features = levels.reshape(len(static), -1)
+    return features, cmvn(features) if use_cmvn else 0
 
 
 def _column_sums(formula: str, *operands: Floats) -> NDArray[np.float64]:

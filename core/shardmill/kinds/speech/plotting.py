@@ -14,7 +14,7 @@ from shardmill.errors import ShardmillError, counted
 from shardmill.figures import BLUE, GREY, new_figure, plain
 from shardmill.kinds.speech.audio import OutsideError, Recording
 from shardmill.kinds.speech.corpora import list_utterances
-from shardmill.kinds.speech.masks import ZERO_BELOW, draw_bands, draw_spans, frames_of
+from shardmill.kinds.speech.masks import draw_bands, draw_spans, frames_of
 from shardmill.kinds.speech.resampling import resample
 from shardmill.kinds.speech.settings import FeatureSettings, UtterancePlotSettings
 from shardmill.loading.draws import Draws
@@ -99,18 +99,18 @@ def _draw_utterance(dataset: Dataset, position: int, settings: UtterancePlotSett
 
 def masked(features: NDArray[Any], key: str, shown: slice) -> tuple[NDArray[np.float32], NDArray[np.bool_], str]:
     """Return these frames of `x` and `label_mask` as the default task gives them, without waiting for torch."""
-    lengths, seeds = np.array([len(features)]), hash_keys([key])
+    lengths, seeds = [len(features)], hash_keys([key])
     spans = draw_spans(Draws(lambda: seeds, "time"), lengths, 0.15, 7, 7, None)
     frames = frames_of(spans, lengths, len(features))
     origins = np.arange(len(features))
-    origins[frames.replaced] = frames.replacements
+    origins[list(frames.source_of)] = list(frames.source_of.values())
     x = features[origins[shown]].astype(np.float32)
     label_mask, numbers = np.zeros(x.shape, bool), np.arange(shown.start, shown.stop)
     x[np.isin(numbers, frames.zeroed)] = 0
     label_mask[np.isin(numbers, frames.labelled)] = True
-    (start,), (stop,) = draw_bands(Draws(lambda: seeds, "frequency"), x.shape[1], 0.2)
-    x[:, start:stop], label_mask[:, start:stop] = 0, True
-    return x, label_mask, "zeroed" if spans.dice[0] < ZERO_BELOW else "replaced" if len(frames.replaced) else "left"
+    (band,) = draw_bands(Draws(lambda: seeds, "frequency"), x.shape[1], 0.2)
+    x[:, band], label_mask[:, band] = 0, True
+    return x, label_mask, "zeroed" if frames.zeroed else "replaced" if frames.source_of else "left"
 
 
 def _draw_waveform(panel: Axes, samples: NDArray[np.float32] | None, times: tuple[float, float]) -> None:

@@ -1,12 +1,14 @@
 """The steps of the speech tasks. Each works on a whole padded batch, on its device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from shardmill.errors import UsageError
-from shardmill.kinds.speech.masks import Integers, Spans, draw_bands, draw_spans, frames_of
+from shardmill.kinds.speech.masks import Spans, draw_bands, draw_spans, frames_of
 from shardmill.kinds.speech.normalizing import CONSTANT_STD, STD_GUARD, delta_weights
 from shardmill.loading.draws import Draws
 from shardmill.loading.task import Batch, StepContext
@@ -97,7 +99,7 @@ class MaskTime:
     bucket_ratio: float | None
 
     def __call__(self, batch: Batch, context: StepContext) -> None:
-        lengths, draws = _lengths(context), _mask_draws(batch, context, "time")
+        lengths, draws = _lengths(context).tolist(), _mask_draws(batch, context, "time")
         spans = draw_spans(
             draws, lengths, self.proportion, self.consecutive_min, self.consecutive_max, self.bucket_ratio
         )
@@ -111,9 +113,9 @@ class MaskFrequency:
     proportion: float
 
     def __call__(self, batch: Batch, context: StepContext) -> None:
-        starts, stops = draw_bands(_mask_draws(batch, context, "frequency"), batch["x"].shape[2], self.proportion)
-        mask = mask_bands_in_slices if context.device.type == "cpu" else mask_bands_at_once
-        mask(batch, starts, stops, _lengths(context))
+        bands = draw_bands(_mask_draws(batch, context, "frequency"), batch["x"].shape[2], self.proportion)
+        mask = mask_bands_in_slices if _suits_numpy(batch["x"]) else mask_bands_at_once
+        mask(batch, bands, _lengths(context).tolist())
 
 
 @dataclass(frozen=True)
@@ -153,30 +155,32 @@ def position_table(frames: int, size: int) -> torch.Tensor:
     return pairs.flatten(1)[:, :size].contiguous()
 
 
-def mask_spans(batch: Batch, spans: Spans, lengths: Integers) -> None:
+def mask_spans(batch: Batch, spans: Sequence[Spans], lengths: Sequence[int]) -> None:
     x, label_mask = _rows(batch, "x"), _rows(batch, "label_mask")
     frames = frames_of(spans, lengths, batch["x"].shape[1])
-    _fill_rows(label_mask, frames.labelled, True)
-    _fill_rows(x, frames.zeroed, 0)
-    if len(frames.replaced):
-        replaced, replacements = (torch.from_numpy(rows).to(x.device) for rows in frames[2:])
-        x.index_copy_(0, replaced, _rows(batch, "label").index_select(0, replacements).to(x.dtype))
+    _fill_rows(label_mask, np.array(frames.labelled, np.int64), True)
+    _fill_rows(x, np.array(frames.zeroed, np.int64), 0)
+    if frames.source_of:
+        pairs = np.array([list(frames.source_of), list(frames.source_of.values())])
+        replaced, sources = torch.from_numpy(pairs).to(x.device)
+        x.index_copy_(0, replaced, _rows(batch, "label").index_select(0, sources).to(x.dtype))
 
 
-def mask_bands_in_slices(batch: Batch, starts: Integers, stops: Integers, lengths: Integers) -> None:
+def mask_bands_in_slices(batch: Batch, bands: Sequence[slice], lengths: Sequence[int]) -> None:
     """Touch only the bands, which are a tenth of the batch: the faster way on a CPU."""
-    x, label_mask = batch["x"], batch["label_mask"]
-    for row, (start, stop, length) in enumerate(zip(starts.tolist(), stops.tolist(), lengths.tolist(), strict=True)):
-        x[row, :length, start:stop] = 0
-        label_mask[row, :length, start:stop] = True
+    x, label_mask = batch["x"].numpy(), batch["label_mask"].numpy()
+    for row, (band, length) in enumerate(zip(bands, lengths, strict=True)):
+        x[row, :length, band] = 0
+        label_mask[row, :length, band] = True
 
 
-def mask_bands_at_once(batch: Batch, starts: Integers, stops: Integers, lengths: Integers) -> None:
+def mask_bands_at_once(batch: Batch, bands: Sequence[slice], lengths: Sequence[int]) -> None:
     """Launch the same few kernels whatever the batch size."""
     x = batch["x"]
-    frames, columns = np.arange(x.shape[1]), np.arange(x.shape[2])
-    in_band = torch.from_numpy((columns >= starts[:, None]) & (columns < stops[:, None])).to(x.device)
-    masked = torch.from_numpy(frames < lengths[:, None]).to(x.device)[:, :, None] & in_band[:, None]
+    is_real, in_band = np.arange(x.shape[1]) < np.c_[lengths], np.zeros((len(x), 1, x.shape[2]), bool)
+    for row, band in enumerate(bands):
+        in_band[row, 0, band] = True
+    masked = torch.from_numpy(is_real).to(x.device)[:, :, None] & torch.from_numpy(in_band).to(x.device)
     x.masked_fill_(masked, 0)
     batch["label_mask"] |= masked
 
@@ -196,11 +200,11 @@ def _features(batch: Batch) -> torch.Tensor:
     return features
 
 
-def _lengths(context: StepContext) -> Integers:
+def _lengths(context: StepContext) -> NDArray[np.int64]:
     return context.host["features_shape"][:, 0]
 
 
-def _is_real(context: StepContext, frames: int) -> np.typing.NDArray[np.bool_]:
+def _is_real(context: StepContext, frames: int) -> NDArray[np.bool_]:
     return np.arange(frames) < _lengths(context)[:, None]
 
 
@@ -217,8 +221,12 @@ def _rows(batch: Batch, name: str) -> torch.Tensor:
     return values.flatten(0, 1)
 
 
-def _fill_rows(values: torch.Tensor, rows: Integers, value: float) -> None:
-    if values.device.type == "cpu" and values.dtype in (torch.float32, torch.bool) and not values.requires_grad:
+def _suits_numpy(values: torch.Tensor) -> bool:
+    return values.is_cpu and values.dtype in (torch.float32, torch.bool) and not values.requires_grad
+
+
+def _fill_rows(values: torch.Tensor, rows: NDArray[np.int64], value: float) -> None:
+    if _suits_numpy(values):
         # NumPy fills a row at a time, torch an item at a time.
         values.numpy()[rows] = value
     else:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardmill.errors import ShardmillWarning, UsageError
-from shardmill.kinds.speech.masks import span_counts
 from shardmill.kinds.speech.steps import AttentionMask, Cmvn, Deltas, MaskFrequency, MaskTime, PositionEncoding, Target
 from shardmill.loading.reading import Reading
 from shardmill.loading.task import Step, Task
@@ -85,7 +84,8 @@ class MaskedReconstruction(Task):
 
 def _warn_of_short_utterances(dataset: Dataset, step: MaskTime) -> None:
     lengths = view_of(dataset).shapes("features")[:, 0]
-    short = lengths[span_counts(lengths, step.proportion, step.consecutive_max) == 0]
+    # Half a span rounds to none.
+    short = lengths[lengths * step.proportion / step.consecutive_max <= 0.5]
     if len(short):
         warnings.warn(
             f"{dataset.path}: {len(short):,} of {len(lengths):,} utterances, of up to {short.max():,} frames, are too "

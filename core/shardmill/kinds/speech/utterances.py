@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from shardmill.errors import DataError
 
 # Far beyond any recording, in seconds or in samples, and still exact as a float.
 _MAX_TIME = 1e12
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.000")
 
 
 class Segment(NamedTuple):
@@ -54,10 +56,11 @@ def parse_time(cell: str, where: str, in_samples: bool = False) -> float:
         value = float(cell if in_samples else cell.replace(",", "."))
     except ValueError:
         value = math.nan
-    if in_samples and not (abs(value) < _MAX_TIME and value.is_integer()):
+    # In much of Europe, 4.000 is four thousand.
+    if in_samples and not (abs(value) < _MAX_TIME and value.is_integer() and not _GROUPED.fullmatch(cell)):
         raise DataError(
             f"{where}: {cell[:40]!r} is no whole number, but start and stop count samples. "
-            "For seconds, name the columns start_sec and end_sec."
+            "Write digits alone or, for seconds, name the columns start_sec and end_sec."
         )
     if not abs(value) < _MAX_TIME:
         raise DataError(f"{where}: {cell[:40]!r} is no time. Give seconds, such as 12.5.")
