@@ -1,6 +1,7 @@
 """What the benchmarks share: cores, peers in environments of their own, races, and the tables in the docs."""
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -28,6 +29,9 @@ def arguments(description):
     parsed = parser.parse_args()
     if parsed.quick and parsed.write:
         parser.error("--quick gives no figures worth writing")
+    # An installed package has its bytecode, whatever PYTHONDONTWRITEBYTECODE says.
+    for folder in ("core", "cli"):
+        compileall.compile_dir(PROJECT / folder, quiet=1)
     return parsed
 
 

@@ -53,6 +53,9 @@ def _run(kind: str, command: Command, output: Output, options: dict[str, Any], s
 
     result = sealed_result(f"{command.verb} {command.name}", source, settings, out, chosen)
     if result is None:
+        from shardmill.pipeline.memory import keep_freed_memory
+
+        keep_freed_memory()
         build = getattr(import_module(f"shardmill.kinds.{kind}"), command.function)
         result = build(source, out, progress=output.progress, **options)
     _remark(output, result, out, "left" if chosen.writes else "would leave")

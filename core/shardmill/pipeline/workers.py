@@ -17,6 +17,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from shardmill.errors import ShardmillError
+from shardmill.pipeline.memory import keep_freed_memory
 
 Tick: TypeAlias = Callable[[int], None]
 """Adds to the amount of work done."""
@@ -160,6 +161,7 @@ def _serve(pipe: Connection, shared: object, parent: int) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    keep_freed_memory()
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     with suppress(EOFError, ConnectionError):
         while True:

@@ -88,8 +88,9 @@ class Cleaning:
         for start in range(0, len(lead.values), piece):
             first, last = max(0, start - margin), min(len(lead.values), start + piece + margin)
             values = lead.values[first:last].astype(np.float64)
-            gaps = slice(*lead.missing.searchsorted([first, last]))
-            values[lead.missing[gaps] - first] = fills[gaps]
+            if fills.size:
+                gaps = slice(*lead.missing.searchsorted([first, last]))
+                values[lead.missing[gaps] - first] = fills[gaps]
             values -= lead.baseline
             values /= lead.gain
             target = out[start * up // down : (start + piece) * up // down]

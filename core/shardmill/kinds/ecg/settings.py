@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, Literal
 
 from shardmill.errors import UsageError
@@ -12,6 +13,7 @@ from shardmill.settings import Settings, option
 MAX_RATE_HZ = 100_000
 
 
+@lru_cache(256)
 def samples_in(seconds: float | str, rate_hz: float) -> int:
     """Return int(seconds * rate) exactly: in floats, 0.29 * 100 would give 28."""
     return int(Fraction(str(seconds)) * Fraction(str(rate_hz)))
