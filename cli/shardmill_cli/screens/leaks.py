@@ -36,7 +36,7 @@ def leak_lines(leaks: Mapping[str, Any]) -> Iterator[str]:
         where = f"in the split{'s' * (len(leaks['splits']) > 1)} {some(leaks['splits'])}"
     yield ""
     yield from (line for note in leaks["notes"] for line in wrapped(note, "Note: "))
-    yield from wrapped(f"Looked {where} for {', '.join(filter(None, looked_for)) or 'nothing'}.", "")
+    yield from wrapped(f"Looked {where} for: {'; '.join(filter(None, looked_for))}.", "")
     yield f"{counted(len(findings), 'leak')} found." if findings else "No leak found."
 
 

@@ -87,10 +87,14 @@ def _splits(report: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _parts(parts: Mapping[str, Mapping[str, Any]], group: str) -> list[str]:
-    labels = list(dict.fromkeys(name for counts in parts.values() for name in counts["classes"]))
+    # A class that only other parts have shows as 0.
+    labels: dict[str, dict[str, int]] = defaultdict(dict)
+    for counts in parts.values():
+        for name, present in counts["classes"].items():
+            labels[name] |= dict.fromkeys(present, 0)
     rows = [["part", "samples", *([] if group == "key" else [f"groups by {group}"]), *labels]]
     for part, counts in parts.items():
         groups = [] if group == "key" else [number(counts["groups"])]
-        classes = (balance(counts["classes"].get(name, {})) for name in labels)
+        classes = (balance(zeros | counts["classes"].get(name, {})) for name, zeros in labels.items())
         rows.append([part, number(counts["samples"]), *groups, *classes])
     return columns(rows, right=range(1, len(rows[0]) - len(labels)))

@@ -7,7 +7,6 @@ from typing import Any
 from shardmill.errors import printable
 
 WIDTH = 110
-_MOST_CLASSES = 6
 
 
 def number(value: Any) -> str:
@@ -25,9 +24,9 @@ def shortened(text: str, most: int = 70) -> str:
     return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
-def balance(counts: Mapping[str, int]) -> str:
+def balance(counts: Mapping[str, int], most: int = 6) -> str:
     """Name each class with its count or, where there are many, the rarest and the commonest."""
-    if len(counts) <= _MOST_CLASSES:
+    if len(counts) <= most:
         return ", ".join(f"{_class_name(name)} {count:,}" for name, count in counts.items())
     rarest, commonest = min(counts, key=counts.__getitem__), max(counts, key=counts.__getitem__)
     if counts[rarest] == counts[commonest]:

@@ -9,6 +9,7 @@ from shardmill_cli.screens.phrases import balance, number, wrapped
 
 _FIGURES = ("min", "max", "mean", "std")
 _MOST_CHANNELS = 16
+_MOST_CLASSES = 12
 
 
 def statistics_lines(stats: Mapping[str, Any], fields: Mapping[str, Any]) -> Iterator[str]:
@@ -21,7 +22,7 @@ def statistics_lines(stats: Mapping[str, Any], fields: Mapping[str, Any]) -> Ite
         if fields[name]["shape"] and "lengths" in figures
     ]
     classes = [
-        [name if place == 0 else "", part, balance(figures["classes"])]
+        [name if place == 0 else "", part, balance(figures["classes"], _MOST_CLASSES)]
         for name, parts in stats["fields"].items()
         for place, (part, figures) in enumerate(parts.items())
         if "classes" in figures

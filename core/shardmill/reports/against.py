@@ -48,8 +48,9 @@ def audit_pair(root: Path, other: Path, settings: InspectSettings, progress: Pro
             {**finding, "advice": _ADVICE + doubt} for finding in sides.shared_groups(partners, group, names, members)
         ]
     else:
+        if group or audited_group(theirs, settings.by):
+            notes.append("The two name their groups in different fields, so those could not be compared.")
         group = None
-        notes += [] if settings.by else ["The two have no group field in common. If they do, give it with --by."]
 
     content, their_content = (content_fields(view.storage.manifest, settings.content) for view in (ours, theirs))
     if common := [name for name in content if name in their_content]:

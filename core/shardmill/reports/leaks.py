@@ -40,6 +40,8 @@ def audit_splits(
             f"{root}: has no split with samples in two parts, so there is nothing to audit. "
             "Make one with `shardmill split`, or pass --against OTHER."
         )
+    if not (examination.content or examination.extents or examination.group):
+        raise DataError(f"{root}: no field is known to hold a group or content. Name one with --by or --content.")
     if examination.group is None and settings.by is None and view.storage.manifest.kind == "arrays":
         notes.append("No field is known to name a group, such as a subject. If one does, give it with --by.")
     return {

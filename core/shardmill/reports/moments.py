@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# The values handled at once: as float32, they stay in the processor's cache between the passes.
-PIECE = 196_608
+# The values handled at once: few enough to stay in the processor's cache between the passes.
+PIECE = 393_216
 # NumPy reduces at full speed only along rows at least this long.
 _LONG_ROW = 512
 # A variance this many times below the mean square has lost too many of its digits.
@@ -17,7 +17,7 @@ _PENDING = 64
 class Sums(NamedTuple):
     """For each channel: the finite values' count, range and mean, and their summed squares about that mean."""
 
-    count: NDArray[np.float64]
+    size: NDArray[np.float64]
     low: NDArray[np.float64]
     high: NDArray[np.float64]
     mean: NDArray[np.float64]
@@ -26,9 +26,9 @@ class Sums(NamedTuple):
 
 def merged(sums: Sums) -> Sums:
     """Join sums along their first axis (Chan, Golub and LeVeque)."""
-    count = sums.count.sum(axis=0)
-    mean = (sums.count / np.maximum(count, 1) * sums.mean).sum(axis=0)
-    squares = (sums.squares + sums.count * np.square(sums.mean - mean)).sum(axis=0)
+    count = sums.size.sum(axis=0)
+    mean = (sums.size / np.maximum(count, 1) * sums.mean).sum(axis=0)
+    squares = (sums.squares + sums.size * np.square(sums.mean - mean)).sum(axis=0)
     return Sums(count, sums.low.min(axis=0), sums.high.max(axis=0), mean, squares)
 
 
@@ -41,6 +41,8 @@ class Moments:
         self._pieces = [Sums(nothing, nothing + np.inf, nothing - np.inf, nothing, nothing)]
         # Taken off before squaring, once the values have proved to lie far from zero.
         self._centre: NDArray[np.float64] | None = None
+        # Pixels soon reach both ends of their type, and then the range need not be looked for again.
+        self._full_range: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None
 
     def add(self, values: NDArray[Any]) -> None:
         """Take values of shape (before, channels, after). Call it with floating-point errors ignored."""
@@ -66,19 +68,22 @@ class Moments:
         count = piece.size // channels
         rows = _long_rows(piece.astype(np.float32) if piece.dtype == np.float16 else piece)
         along = rows.shape[2] >= _LONG_ROW or channels == 1
-        low = (rows.min(axis=(0, 2)) if along else _by_channel(np.minimum, rows.min(axis=0), channels)).astype(float)
-        high = (rows.max(axis=(0, 2)) if along else _by_channel(np.maximum, rows.max(axis=0), channels)).astype(float)
+        low, high = self._full_range or _range(rows, channels, along)
+        if piece.dtype == np.uint8 and not self._full_range and not low.any() and high.min() == 255:
+            self._full_range = low, high
         counts = np.full(channels, float(count))
         if channels == 1 and piece.dtype.kind != "f" and low[0] >= 0 and high[0] <= 1:
             ones = np.count_nonzero(rows.view(bool) if rows.itemsize == 1 else rows)
             return Sums(counts, low, high, ones / counts, ones - ones * ones / counts)
         work = np.float32 if piece.itemsize <= 2 or piece.dtype == np.float32 else np.float64
         centre = self._centre
-        floats = rows.astype(work, copy=centre is not None)
+        floats: NDArray[Any] = rows.astype(work, copy=centre is not None)
         if centre is not None:
             floats -= np.tile(centre, rows.shape[1] // channels).astype(work)[:, None]
         if along:
-            sums = (floats @ np.ones(rows.shape[2], work)).sum(axis=0, dtype=float)
+            # As one matrix, the product is a single call of BLAS.
+            sums = floats.reshape(-1, rows.shape[2]) @ np.ones(rows.shape[2], work)
+            sums = sums.reshape(rows.shape[:2]).sum(axis=0, dtype=float)
             squares = np.vecdot(floats, floats).sum(axis=0, dtype=float)
         else:
             matrix, weights = floats.reshape(len(rows), -1), np.ones(len(rows), work)
@@ -107,6 +112,14 @@ class Moments:
         values -= mean[:, None]
         self._centre = mean.astype(np.float32).astype(float)
         return Sums(count, low, high, mean, np.square(values, out=values).sum(axis=1, where=where))
+
+
+def _range(rows: NDArray[Any], channels: int, along: bool) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    low, high = (
+        join.reduce(rows, axis=(0, 2)) if along else _by_channel(join, join.reduce(rows, axis=0), channels)
+        for join in (np.minimum, np.maximum)
+    )
+    return low.astype(float), high.astype(float)
 
 
 def _long_rows(piece: NDArray[Any]) -> NDArray[Any]:

@@ -21,11 +21,13 @@ def oddities(manifest: Manifest, fields: Mapping[str, Parts], content: Sequence[
     for name, parts in fields.items():
         yield from _nonfinite(name, parts)
         yield from _classes(name, parts, manifest.fields[name].classes)
-        if name in content:
+        field = manifest.fields[name]
+        if name in content or (field.shape and field.dtype.startswith("float")):
             yield from _without_signal(name, parts)
+        elif field.shape:
+            yield from _unset_in_a_part(name, parts)
+        if name in content:
             yield from _drift(name, parts)
-        elif manifest.fields[name].shape and len(parts) > 1:
-            yield from _constant_in_a_part(name, parts)
 
 
 def _in(parts: Sequence[str]) -> str:
@@ -86,11 +88,11 @@ def _without_signal(name: str, parts: Parts) -> Iterator[str]:
         yield f"{what}{_in(where)}, and so tells a model nothing."
 
 
-def _constant_in_a_part(name: str, parts: Parts) -> Iterator[str]:
+def _unset_in_a_part(name: str, parts: Parts) -> Iterator[str]:
     """A mask that is never set in one part is a class missing from it."""
-    constant = [part for part, figures in parts.items() if _is_constant(figures)]
-    if len(constant) < len(parts):
-        yield from (f"{name} is {parts[part]['min']:g} throughout {part}, unlike elsewhere." for part in constant)
+    unset = [part for part, figures in parts.items() if _is_constant(figures) and not figures["max"]]
+    if len(unset) < len(parts):
+        yield from (f"{name} is 0 throughout {part}, unlike elsewhere." for part in unset)
 
 
 def _drift(name: str, parts: Parts) -> Iterator[str]:

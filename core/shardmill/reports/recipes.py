@@ -42,7 +42,7 @@ def remake_commands(root: Path, manifest: Manifest) -> tuple[list[str], list[str
         if command := _build_command(folder, made):
             commands.append(command)
         else:
-            caveats.append(f"{_near(folder)} was written by a program, with shardmill.write. Run that first.")
+            caveats.append(f"{_near(folder)} was written with shardmill.write: run that program again.")
         for name in split_names(folder):
             try:
                 split = read_split(folder, name, with_parts=False)

@@ -51,7 +51,7 @@ class Remedies:
             cause = f"Copies link every {field}" if has_copies else f"There is only one {field} to divide"
             return {"command": None, "advice": f"{cause}, so no split avoids this. Add data of another {field}."}
 
-        recipe = {name: self._recipe[name] for name in ("ratios", "folds", "stratify", "seed") if name in self._recipe}
+        recipe = {name: value for name, value in self._recipe.items() if name != "from"}
         if "folds" in recipe:
             recipe["folds"] = min(recipe["folds"], count)
         elif self._subsets_leak or "ratios" not in recipe:

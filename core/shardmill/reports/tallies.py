@@ -163,9 +163,9 @@ def _some_of(located: Located, which: slice | list[int]) -> Located:
 
 def _described(sums: Sums) -> list[dict[str, Any]]:
     """Return JSON values, with None for what has no finite value."""
-    table = np.stack([sums.low, sums.high, sums.mean, np.sqrt(sums.squares / sums.count)], axis=1)
-    known = np.isfinite(table) & (sums.count > 0)[:, None]
+    table = np.stack([sums.low, sums.high, sums.mean, np.sqrt(sums.squares / sums.size)], axis=1)
+    known = np.isfinite(table) & (sums.size > 0)[:, None]
     return [
         {"values": int(count), **dict(zip(("min", "max", "mean", "std"), row, strict=True))}
-        for count, row in zip(sums.count, np.where(known, table, np.array(None)).tolist(), strict=True)
+        for count, row in zip(sums.size, np.where(known, table, np.array(None)).tolist(), strict=True)
     ]

@@ -13,6 +13,7 @@ from shardmill.settings import PathLike
 from shardmill.splits.drawing import draw_folds, draw_parts, extend
 from shardmill.splits.lists import listed_parts
 from shardmill.splits.pool import Pool, gather_pool
+from shardmill.splits.roles import group_field
 from shardmill.splits.settings import SplitSettings
 from shardmill.splits.summary import with_summary
 from shardmill.store.manifest import read_manifest
@@ -57,7 +58,7 @@ def split(dataset: PathLike, **options: Any) -> dict[str, Any]:
         "stratify": pool.stratify,
         "unknown": len(set(listed) - present) if settings.from_ else 0,
         "changed": any(changed),
-        "warnings": _warnings(pool, splits, settings),
+        "warnings": _warnings(pool, splits, settings, group_field(view.storage.manifest)),
     }
 
 
@@ -168,8 +169,10 @@ def _counts(made: Split, what: str) -> dict[str, int]:
     return {part: counts[what] for part, counts in made.summary.items()}
 
 
-def _warnings(pool: Pool, splits: Mapping[str, Split], settings: SplitSettings) -> list[str]:
+def _warnings(pool: Pool, splits: Mapping[str, Split], settings: SplitSettings, likely_group: str | None) -> list[str]:
     warnings = []
+    if settings.by is None and likely_group not in (None, pool.by):
+        warnings.append(f"The split is by key. To keep each {likely_group} in one part, pass --by {likely_group}.")
     alone = [stratum for stratum, groups in pool.strata.items() if len(groups) == 1]
     if pool.stratify and alone:
         warnings.append(f"Only one {pool.by} has {pool.stratify} {some(alone)}, so it cannot be in every part.")

@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field, fields
-from itertools import takewhile
+from itertools import chain, repeat, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,10 +72,10 @@ def read_split(root: Path, name: str, *, with_parts: bool = True) -> Split | Non
     try:
         document = {"grown": False, **(json.loads(path.read_bytes()) if with_parts else _head(path))}
         split = Split(**{entry.name: document[entry.name] for entry in fields(Split)})
-        groups = [group for listed in split.parts.values() for group in listed]
+        groups = list(chain.from_iterable(split.parts.values()))
         if not all(NAME.fullmatch(part) and isinstance(listed, list) for part, listed in split.parts.items()):
             raise ValueError("a part is not a list with a plain name")
-        if not all(isinstance(text, str) for text in (split.by, *groups)) or len(set(groups)) < len(groups):
+        if {type(split.by), *map(type, groups)} != {str} or len(set(groups)) < len(groups):
             raise ValueError("groups must be texts, each in one part")
         if not isinstance(split.recipe, dict):
             raise ValueError("its recipe is no table")
@@ -125,9 +125,16 @@ def assign(view: View, split: Split) -> Assignment:
         raise DataError(
             f"{view.storage.root}: a split is by {split.by!r}, which is no longer a field. Split with --redraw."
         )
-    owners = {group: code for code, listed in enumerate(split.parts.values()) for group in listed}
-    groups, members = view.categories(split.by)
-    codes = np.array([owners.get(str(group), NO_PART) for group in groups], np.int16)[members]
+    owners: dict[str, int] = {}
+    for code, listed in enumerate(split.parts.values()):
+        owners.update(zip(listed, repeat(code)))
+    column = view.storage.column(split.by)
+    if column.is_text:
+        texts = chain.from_iterable(map(column.texts, view.chunks()))
+        codes = np.fromiter(map(owners.get, texts, repeat(NO_PART)), np.int16, len(view))
+    else:
+        groups, members = view.categories(split.by)
+        codes = np.array([owners.get(str(group), NO_PART) for group in groups], np.int16)[members]
     given = subset_assignment(view) if split.keeps_subsets else None
     for part in given.parts if given else ():
         if given and part != "train":
