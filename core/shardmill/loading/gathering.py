@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from shardmill.store.copies import Copy
 
 # From this width on, a slice for each run costs less than a mask over all values.
 _WIDE_RUN_BYTES = 16_384
+# Rows of this width are worth joining into stretches, where most of them are padding.
+_WIDE_ROW_BYTES = 2048
 
 
 def gathering(copy: Copy, words: torch.Tensor, target: torch.Tensor, zeros: int) -> Callable[[], object]:
@@ -28,6 +32,11 @@ def gathering(copy: Copy, words: torch.Tensor, target: torch.Tensor, zeros: int)
         runs = zip(starts.tolist(), kept.tolist(), strict=True)
         pieces = [piece for start, real in runs for piece in (words[start : start + real], padding[: width - real])]
         return partial(_join, pieces, target)
+    # One thread, as under torchrun, clears memory twice as fast as it copies zeros. Several share the copying.
+    if kept is None and copy.width >= _WIDE_ROW_BYTES and words.is_cpu and torch.get_num_threads() == 1:
+        real = np.flatnonzero(starts < zeros // size)
+        if 0 < 2 * len(real) < len(starts):
+            return partial(_clear_and_copy, target, *_stretches(words, target, starts[real], real * width, width))
     index = torch.from_numpy(starts).to(words.device, non_blocking=True)
     lengths = None if kept is None else torch.from_numpy(kept[:, None]).to(words.device, non_blocking=True)
     rows = words.as_strided((len(words) - width + 1, width), (1, 1))
@@ -41,6 +50,25 @@ def _select(rows: torch.Tensor, index: torch.Tensor, lengths: torch.Tensor | Non
         torch.index_select(rows, 0, index, out=target)
         if lengths is not None:
             target.masked_fill_(torch.arange(target.shape[1], device=target.device) >= lengths, 0)
+
+
+def _stretches(
+    words: torch.Tensor, target: torch.Tensor, starts: NDArray[np.int64], places: NDArray[np.int64], width: int
+) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    """Return slices of `target` and their sources. Rows that are neighbours on both sides share a slice."""
+    firsts = np.flatnonzero(np.append(True, (np.diff(starts) != width) | (np.diff(places) != width)))
+    lengths = (np.diff(firsts, append=len(starts)) * width).tolist()
+    return (
+        [target[place : place + length] for place, length in zip(places[firsts].tolist(), lengths, strict=True)],
+        [words[start : start + length] for start, length in zip(starts[firsts].tolist(), lengths, strict=True)],
+    )
+
+
+def _clear_and_copy(target: torch.Tensor, slices: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    # NumPy's fill of bytes is a memset; torch's zero_ is not.
+    target.numpy().view(np.uint8).fill(0)
+    with torch.inference_mode():
+        torch._foreach_copy_(slices, sources)
 
 
 def _join(pieces: list[torch.Tensor], target: torch.Tensor) -> None:
