@@ -149,6 +149,35 @@ def test_features_cross_to_a_device_without_their_padding(cut, tmp_path, monkeyp
     assert crossed == [(1 + expected["video_feature"].any(dim=-1).sum(), WIDTH)]
 
 
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_wide_features_are_padded_alike_by_one_thread_and_by_several(cut, tmp_path, monkeypatch, recurrent):
+    options = synthetic.write_corpus(tmp_path)
+    synthetic.write_features(tmp_path / "feats", synthetic.ROWS, 512, detections=True)
+    preprocess(tmp_path / "train.json", tmp_path / "wide", **options)
+    cut(tmp_path / "wide", recurrent=recurrent)
+    loader, passes = shardmill.Loader(shardmill.open(tmp_path / "clips"), 1, task=Captioning()), []
+    for threads in (2, 1):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        passes.append([])
+        for batch in loader:
+            passes[-1].append(batch["detect_feature"].clone())
+            # What a user leaves in a batch must not show in the next one that gets its memory.
+            batch["detect_feature"].fill_(7)
+    torch.testing.assert_close(*passes, rtol=0, atol=0)
+
+
+def test_coot_batches_planned_together_are_those_planned_alone(cut, corpus, tmp_path):
+    synthetic.write_coot(tmp_path / "coot.h5", {"salad": 2, "soup": 3, "-toast": 1})
+    preprocess(corpus / "train.json", tmp_path / "videos", coot=tmp_path / "coot.h5", jobs=1)
+    cut(tmp_path / "videos")
+    clips, task = shardmill.open(tmp_path / "clips"), Captioning(keep=["key", "rows"])
+    for keep in (task.keep[:1], task.keep):
+        for batch in shardmill.Loader(clips, 4, task=Captioning(keep=keep), train=True):
+            (alone,) = shardmill.Loader(clips.select(batch.pop("index").numpy()), 4, task=task)
+            for name, value in batch.items():
+                assert torch.equal(value, alone[name]) if name in tensors(batch) else value == alone[name], name
+
+
 def test_features_come_in_the_dtype_asked_for(cut, tmp_path):
     options = synthetic.write_corpus(tmp_path)
     preprocess([tmp_path / "train.json", tmp_path / "val.json"], tmp_path / "halves", dtype="float16", **options)

@@ -16,6 +16,8 @@ from shardmill.store.dataset import Dataset
 
 FEATURES = ("video_feature", "detect_feature", "action_feature")
 _TEXT_TYPE = 1
+# About what a clip's ids, masks, tokens and meta take.
+_PLANNED_CLIP_BYTES = 2000
 
 
 class _Text(NamedTuple):
@@ -64,18 +66,27 @@ class ClipReading(Reading):
     """Where nothing has to cross to a device or be converted, features are gathered straight into their slots.
 
     Otherwise `<feature>` is planned as a zero row followed by the clips' rows, and `<feature>_slots`
-    says which of these each slot gets: `PadFeatures` does the rest.
+    says which of these each slot gets. A COOT clip's one row is always planned alone, as `embedding`.
+    `PadFeatures` does the rest.
     """
 
     def __init__(self, dataset: Dataset, keep: Sequence[str], feature_dtype: str) -> None:
         super().__init__(dataset, [*(name for name in FEATURES if name in dataset.fields), *keep])
         self._keep, self._feature_dtype, self._stored = keep, feature_dtype, dataset.fields
+        self._dataset = dataset
         self._layout, vocabulary = Layout.of(dataset), Vocabulary.of(dataset)
         self._padding_id = vocabulary.ids[PAD]
         self._streams = [_StreamArrays(one, self._layout.max_t_len, vocabulary) for one in self._layout.streams()]
 
     def length_field(self) -> str:
         return "text_ids" if self._layout.recurrent else "video_feature"
+
+    def item_bytes(self) -> int | None:
+        # A batch of COOT clips is so small that planning it would cost more than filling it.
+        kept = Reading(self._dataset, ["key", *self._keep]).item_bytes()
+        if self._layout.recurrent or not self._layout.coot_mode or kept is None:
+            return None
+        return kept + _PLANNED_CLIP_BYTES + 4 * (self._stored["video_feature"].shape[1] or 0)
 
     def plan(self, request: Request) -> dict[str, Any]:
         clips = (RecurrentClips if self._layout.recurrent else SingleClips)(self.view, request.items)
@@ -148,6 +159,8 @@ class ClipReading(Reading):
         field, dtype = self._stored[name], self.view.storage.column(name).dtype
         width = field.shape[1] or 0
         row_bytes, zeros = width * dtype.itemsize, self.view.storage.arena.zeros
+        if self._layout.coot_mode:
+            return {"embedding": Copy(starts, row_bytes, (*shape[:-1], 1, width), dtype)}
         rows, filled = run_addresses(starts, counts, row_bytes), _filled_slots(counts, first_slot, shape[-1])
         if request.gathers_on_device and field.dtype == self._feature_dtype:
             addresses = np.full(len(counts) * shape[-1], zeros)

@@ -22,6 +22,8 @@ class PadFeatures:
     dtype: torch.dtype
 
     def __call__(self, batch: Batch, context: StepContext) -> None:
+        if (embedding := batch.pop("embedding", None)) is not None:
+            batch["video_feature"] = self._in_its_slot(embedding, batch, context)
         for name in FEATURES:
             if (slots := batch.pop(f"{name}_slots", None)) is not None:
                 rows = batch[name]
@@ -29,6 +31,13 @@ class PadFeatures:
                     rows = context.empty(rows.shape, self.dtype).copy_(rows)
                 padded = context.empty((slots.numel(), rows.shape[1]), self.dtype)
                 batch[name] = torch.index_select(rows, 0, slots.view(-1), out=padded).view(*slots.shape, -1)
+
+    def _in_its_slot(self, embedding: torch.Tensor, batch: Batch, context: StepContext) -> torch.Tensor:
+        if "video_mask" in batch:
+            return embedding.to(self.dtype)
+        padded = context.empty((*batch["input_mask"].shape, embedding.shape[-1]), self.dtype).zero_()
+        padded[..., 1:2, :] = embedding
+        return padded
 
 
 @dataclass(eq=False, kw_only=True)
