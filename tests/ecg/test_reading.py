@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from ecg.wfdb_files import stored, write_marks, write_signal
 from shardmill import DataError, UsageError
 from shardmill.kinds import ecg
-from shardmill.kinds.ecg.annotations import af_episodes, read_annotations
+from shardmill.kinds.ecg.annotations import af_episodes, diagnosis, read_annotations
+from shardmill.kinds.ecg.header import read_header
 from support import snapshot
 
 BEATS = "NLRaVFJASEj/QB?enfr"
@@ -272,3 +273,9 @@ def test_other_lead_names_stray_signal_files_and_wrong_checksums_only_warn(tmp_p
     assert result.samples == 2
     assert "I+V5 (b)" in result.warnings[0] and "stray.dat" in result.warnings[1]
     assert [note["examples"] for note in result.notes if "checksum" in note["message"]] == [["a"]]
+
+
+@pytest.mark.parametrize("comment", ["persistent\xa0atrial\xa0fibrillation", " Persistent  atrial fibrillation\0"])
+def test_the_class_comment_is_found_however_it_is_spaced(tmp_path, comment):
+    (tmp_path / "a.hea").write_text(f"a 1 200\na.dat 16\n#{comment}\n")
+    assert diagnosis(read_header(str(tmp_path / "a.hea")).comments, np.empty((0, 2)), np.empty(0), 100) == 1

@@ -70,7 +70,7 @@ def read_header(path: str, *, is_segment: bool = False) -> Header:
         # Only comments, and the sign in "µV", can be outside ASCII.
         text = content.decode("latin-1")
     numbered = [(number, line.strip()) for number, line in enumerate(re.split(r"\r\n?|\n", text.rstrip("\x1a")), 1)]
-    comments = tuple(line.lstrip("#").strip() for _, line in numbered if line.startswith("#"))
+    comments = tuple(" ".join(line.strip("#\0").split()) for _, line in numbered if line.startswith("#"))
     lines = [(number, line) for number, line in numbered if line and not line.startswith("#")]
     number = 1
     try:
