@@ -153,7 +153,20 @@ def from_lists(tmp_path, train, test, **options):
 
 
 @pytest.mark.parametrize(
-    "text", ['["0", "1", "9"]', "\ufeff[0, 1, 9]", "0\r\n\r\n 1 \r\n9", "# train\n0;1;9", '"0",\n"1",\n"9",', "0 1 9"]
+    "text",
+    [
+        '["0", "1", "9"]',
+        "\ufeff[0, 1.0, 9]",
+        "0\r\n\r\n 1 \r\n9",
+        "# train\n0;1;9",
+        '"0",\n"1",\n"9",',
+        "0 1 9",
+        "0.0\n1.00E+00\n9.0",
+        "\uff10\n\uff11\n9",
+        "Training set\n\nSubject\n0\n1\n9",
+        ",subject,age\n2,0,3\n,,\n3,1,4\n4,9,2",
+        "\tsubject\n2\t0\n\t1\n4\t9",
+    ],
 )
 def test_published_lists_in_several_forms(text, tmp_path):
     result = from_lists(tmp_path, text, "2\n3")
@@ -168,6 +181,16 @@ def test_published_lists_in_several_forms(text, tmp_path):
 def test_doubtful_lists_are_refused(train, message, tmp_path):
     with pytest.raises(DataError, match=message):
         from_lists(tmp_path, train, "2")
+
+
+def test_a_heading_that_all_lists_share_is_no_group(tmp_path):
+    result = from_lists(tmp_path, "patient\n0\n1\n4", "patient\n2\n3")
+    assert (result["groups"]["default"], result["unknown"]) == ({"train": 3, "test": 2}, 0)
+
+
+def test_a_split_by_key_points_to_a_field_that_looks_like_a_group(tmp_path):
+    assert "--by subject" in shardmill.split(write(tmp_path, range(5)))["warnings"][0]
+    assert shardmill.split(tmp_path, by="key")["warnings"] == []
 
 
 def test_lists_may_grow_but_not_move_a_group(tmp_path):

@@ -36,4 +36,6 @@ def _run(output: Output, options: dict[str, Any], dataset: str) -> None:
         for name, parts in result["splits"].items()
         for part, samples in parts.items()
     ]
-    output.result(result, [f"{dataset}: split {how}{'' if result['changed'] else '; unchanged'}", *columns(rows)])
+    output.result(
+        result, [f"{dataset}: split {how}{'' if result['changed'] else '; unchanged'}", *columns(rows, right=(1,))]
+    )

@@ -108,7 +108,7 @@ def _in_folds(pool: Pool, settings: SplitSettings) -> dict[str, Split]:
 
 def _from_lists(pool: Pool, settings: SplitSettings) -> dict[str, Split]:
     name = settings.name or DEFAULT_SPLIT
-    parts, owners = listed_parts(settings.from_, set(pool.strata[""]))
+    parts, owners = listed_parts(settings.from_, pool.by, set(pool.strata[""]))
     lists = [item.partition("=") for item in settings.from_]
     recipe = {
         "from": [f"{part}={os.path.abspath(file)}" for part, _, file in lists],
