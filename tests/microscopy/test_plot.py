@@ -21,8 +21,9 @@ def test_the_shade_and_the_curve_show_the_empty_windows(tmp_path):
     np.testing.assert_array_equal(picture.images[1].get_array()[..., 3] > 0, covered)
     thresholds, shares = map(np.array, curve.lines[0].get_data())
     assert shares[thresholds < 20][-1] == pytest.approx(empties.count / empties.windows)
-    counts = histogram.patches[0].get_data().values
-    # One hot pixel must not squeeze the background into one bin.
+    counts, edges, _ = histogram.patches[0].get_data()
+    # One hot pixel must be wide enough to see, and not squeeze the background into one bin.
+    assert counts[-1] == 1 and edges[-1] > 1.05 * edges[-2]
     assert counts.sum() == 40 * 52 and counts.max() < counts.sum() / 4
 
 

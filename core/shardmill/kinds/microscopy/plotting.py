@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 from shardmill.errors import DataError, counted
@@ -150,7 +150,7 @@ def _draw_histogram(panel: Axes, plane: NDArray[Any], threshold: float | None, c
         edges = scale.inverted().transform(np.linspace(ends[0], ends[1], 100))
         edges[0], edges[-1] = low, max(high, edges[-1])
         if plane.dtype.kind != "f":
-            edges = np.unique([*edges.round(), high + 1]) - 0.5
+            edges = np.unique([*edges[:-1].round(), high + 1]) - 0.5
         counts = np.histogram(values, edges)[0]
         panel.stairs(counts, edges, fill=True, color=GREY)
         panel.set(yscale="log", ylim=(0.5, 2 * counts.max()))
@@ -166,6 +166,8 @@ def _scale_intensities(panel: Axes, values: NDArray[np.float64]) -> None:
     """Background lies within a few counts and structures reach thousands, which only a log scale shows together."""
     if values.size and 0 < 30 * values.min() < values.max():
         panel.set_xscale("log")
+        if values.max() < 300 * values.min():
+            panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     elif values.size and values.min() <= 0 and values.max() > max(300, -30 * values.min()):
         panel.set_xscale("symlog", linthresh=max(10, -values.min()))
         panel.set_xlim(values.min() - 0.5, 1.5 * values.max())
