@@ -1,7 +1,7 @@
 """Pad and crop, and flip, for a whole batch (B, C, H, W) on any device.
 
-Torch indexes element by element, but `index_select` copies whole rows. So each function picks rows
-from a view that has one starting at every element.
+Torch indexes element by element, but `index_select` copies whole rows. So a crop picks rows from a view
+that has one starting at every element. Bytes on the host take shorter ways through NumPy.
 """
 
 from functools import lru_cache
@@ -17,54 +17,54 @@ _MOST_MASK_BYTES = 16_000_000
 def pad_and_crop(images: torch.Tensor, offsets: NDArray[np.int64], pad: int, mode: str, fill: int) -> torch.Tensor:
     """Return the images padded on all sides, and cut to their own size at `offsets`: (B, 2) of (dy, dx)."""
     _, _, height, width = images.shape
-    if mode == "constant" and images.dtype == torch.uint8 and (2 * pad + 1) ** 2 * height * width <= _MOST_MASK_BYTES:
-        return _shift_and_mask(images, offsets, pad, fill)
-    return crop(padded(images, (pad,) * 4, mode, fill if mode == "constant" else None), offsets, height, width)
+    if mode == "constant" and _is_host_bytes(images) and (2 * pad + 1) ** 2 * height * width <= _MOST_MASK_BYTES:
+        return torch.from_numpy(_shift_and_mask(images.numpy(), offsets, pad, fill))
+    return _crop(padded(images, (pad,) * 4, mode, fill if mode == "constant" else None), offsets, height, width)
 
 
-def crop(images: torch.Tensor, offsets: NDArray[np.int64], height: int, width: int) -> torch.Tensor:
+def _crop(images: torch.Tensor, offsets: NDArray[np.int64], height: int, width: int) -> torch.Tensor:
     count, channels, full_height, full_width = images.shape
     corners = _on(images, (np.arange(count) * channels * full_height + offsets[:, 0]) * full_width + offsets[:, 1])
     lines = _on(images, (np.arange(channels)[:, None] * full_height + np.arange(height)).ravel() * full_width)
-    return _runs(images.reshape(-1), (corners[:, None] + lines).view(-1), width).view(count, channels, height, width)
+    rows = images.reshape(-1).unfold(0, width, 1).index_select(0, (corners[:, None] + lines).view(-1))
+    return rows.view(count, channels, height, width)
 
 
 def flip(images: torch.Tensor, flipped: NDArray[np.bool_]) -> torch.Tensor:
     """Return the images, mirrored left to right where `flipped` is true. `images` may be overwritten."""
     chosen = np.flatnonzero(flipped)
     mirrored = images.index_select(0, _on(images, chosen)).flip(-1)
-    if images.is_cpu and images.dtype == torch.uint8:
+    if _is_host_bytes(images):
         # NumPy puts whole images back, several times as fast as `index_copy_`.
         images.numpy()[chosen] = mirrored.numpy()
         return images
     return images.index_copy_(0, _on(images, chosen), mirrored)
 
 
-def _shift_and_mask(images: torch.Tensor, offsets: NDArray[np.int64], pad: int, fill: int) -> torch.Tensor:
+def _shift_and_mask(images: NDArray[np.uint8], offsets: NDArray[np.int64], pad: int, fill: int) -> NDArray[np.uint8]:
     """Move each image as one run of bytes, then blank what has come in from its neighbours."""
     count, channels, height, width = images.shape
-    size = channels * height * width
-    margin = images.new_empty(pad * width + pad)
-    starts = np.arange(count) * size + offsets[:, 0] * width + offsets[:, 1]
-    moved = _runs(torch.cat([margin, images.reshape(-1), margin]), _on(images, starts), size)
-    masks = _masks(height, width, pad, images.device)
-    inside = masks.index_select(0, _on(images, offsets[:, 0] * (2 * pad + 1) + offsets[:, 1]))[:, None]
-    planes = moved.view(count, channels, -1).bitwise_and_(inside)
+    size, margin = channels * height * width, pad * width + pad
+    joined = np.empty(images.size + 2 * margin, np.uint8)
+    joined[margin : margin + images.size] = images.reshape(-1)
+    runs = np.ndarray((len(joined) - size + 1, size), np.uint8, joined, strides=(1, 1))
+    planes = runs[np.arange(0, images.size, size) + offsets @ (width, 1)].reshape(count, channels, -1)
+    inside = _masks(height, width, pad).take(offsets @ (2 * pad + 1, 1), axis=0)
+    planes &= inside
     if fill:
-        planes.bitwise_or_(inside.bitwise_not_().bitwise_and_(fill))
-    return planes.view(images.shape)
+        planes |= ~inside & fill
+    return planes.reshape(images.shape)
 
 
 @lru_cache(maxsize=4)
-def _masks(height: int, width: int, pad: int, device: torch.device) -> torch.Tensor:
-    """Return a row for each (dy, dx), which is 255 on the image and 0 on its padding."""
+def _masks(height: int, width: int, pad: int) -> NDArray[np.uint8]:
+    """Return a plane for each (dy, dx), which is 255 on the image and 0 on its padding."""
     whole = np.pad(np.full((height, width), 255, np.uint8), pad)
-    windows = np.lib.stride_tricks.sliding_window_view(whole, (height, width))
-    return torch.from_numpy(windows.copy().reshape(-1, height * width)).to(device)
+    return np.lib.stride_tricks.sliding_window_view(whole, (height, width)).copy().reshape(-1, 1, height * width)
 
 
-def _runs(flat: torch.Tensor, starts: torch.Tensor, length: int) -> torch.Tensor:
-    return flat.unfold(0, length, 1).index_select(0, starts)
+def _is_host_bytes(images: torch.Tensor) -> bool:
+    return images.is_cpu and images.dtype == torch.uint8
 
 
 def _on(images: torch.Tensor, indices: NDArray[np.int64]) -> torch.Tensor:
