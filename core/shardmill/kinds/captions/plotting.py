@@ -100,6 +100,10 @@ def _draw_video(sample: Sample, limits: _Limits) -> Figure:
     panel.set(xlim=(min(times) - margin, max(times) + margin), ylim=(len(clips) - 0.5, -0.5))
     panel.set(xlabel="Time [s]", ylabel="Clip")
     panel.set_yticks(range(len(clips)), [str(clip.number) for clip in clips])
+    # Lines between the clips tie each sentence to its bar, however far apart they lie.
+    panel.set_yticks(np.arange(len(clips) - 1) + 0.5, minor=True)
+    panel.tick_params(axis="y", which="minor", length=0)
+    panel.grid(axis="y", which="minor", alpha=0.5)
     panel.grid(axis="x", alpha=0.25)
     keys = [
         (Patch(color=SKY, label="clip"), True),
@@ -140,12 +144,15 @@ def _histogram(panel: Axes, values: Sequence[int], limits: Sequence[float], meas
         _leave_empty(panel, "A COOT clip is always one row.")
         return
     step = max(values) // _MOST_BARS + 1
-    panel.hist(values, (np.arange(0, max(values) + step + 1, step) - 0.5).tolist(), color=BLUE)
-    for limit, style in zip(sorted(set(limits) - {float("inf")}), ("--", ":"), strict=False):
+    marked = sorted(set(limits) - {float("inf")})
+    # The first limit falls between two bars.
+    start = -(-(marked[0] + 1) % step) if marked else 0
+    panel.hist(values, (np.arange(start, max(values) + step + 1, step) - 0.5).tolist(), color=BLUE)
+    for limit, style in zip(marked, ("--", ":"), strict=False):
         over = [value > limit for value, own in zip(values, limits, strict=True) if own == limit]
         label = f"limit {limit:.0f}: {sum(over):,} of {len(over):,} over"
         panel.axvline(limit + 0.5, color=RED, linestyle=style, label=label)
-        panel.legend(loc="upper right")
+        panel.legend(loc="upper right", framealpha=1)
     panel.set(xlabel=measure, ylabel=counting)
     for axis in (panel.xaxis, panel.yaxis):
         axis.set_major_locator(MaxNLocator(7, integer=True))
