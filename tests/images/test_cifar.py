@@ -97,6 +97,13 @@ def test_class_names_read_as_editors_save_them(raw, out, encoding, ending):
     assert list(built(raw, out)[1].fields["label"].classes) == NAMES
 
 
+def test_a_title_above_the_class_names_is_noticed(raw, out):
+    write_cifar(raw, binary=True)
+    (raw / "batches.meta.txt").write_text("\n".join(["Classes", *NAMES]))
+    (warning,) = built(raw, out)[0].warnings
+    assert "11 class names for the 10 labels" in warning and "'Classes'" in warning
+
+
 @pytest.mark.parametrize("binary", [False, True])
 def test_cifar_100_keeps_both_labels(raw, out, binary):
     raw.mkdir(parents=True)

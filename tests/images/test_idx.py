@@ -68,6 +68,13 @@ def test_bad_files_are_named(tmp_path, role, content, cause):
         built(tmp_path / "raw", tmp_path / "out", classes="a,b,c")
 
 
+def test_more_names_than_labels_are_noticed(tmp_path):
+    write_idx(tmp_path / "raw", IMAGES, LABELS)
+    assert not built(tmp_path / "raw", tmp_path / "out", classes="a,b,c")[0].warnings
+    (warning,) = built(tmp_path / "raw", tmp_path / "out", classes="name,a,b,c")[0].warnings
+    assert "4 class names for the 3 labels" in warning
+
+
 def test_missing_labels_are_named(tmp_path):
     write_idx(tmp_path / "raw", IMAGES, LABELS)[1].unlink()
     with pytest.raises(DataError, match="has no file of labels beside it"):

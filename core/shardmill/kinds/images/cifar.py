@@ -27,6 +27,7 @@ from shardmill.kinds.images.listing import (
     names_in,
     numbered_classes,
     row_keys,
+    surplus_warnings,
 )
 from shardmill.kinds.images.pixels import conform_all, images_at_once, stored_bytes
 from shardmill.kinds.images.settings import MAX_BATCH_FILE_BYTES, ImageSettings
@@ -158,6 +159,7 @@ def _reader(
                 if layout.is_pickled
                 else names_in(text_of(content, file), file)
             )
+        warnings += surplus_warnings(names[which], labelling.usual_count, layout.name)
     reader = _Reader(layout, {which: len(listed) for which, listed in names.items()}, settings)
     return reader, {_field(which, settings): listed for which, listed in names.items()}, list(dict.fromkeys(warnings))
 

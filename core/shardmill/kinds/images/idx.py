@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 
 from shardmill.errors import DataError, counted, some
 from shardmill.kinds.images.downloads import cut_short, opened
-from shardmill.kinds.images.listing import PARTS, Listing, checked_labels, given_classes, numbered_classes, row_keys
+from shardmill.kinds.images.listing import (
+    PARTS,
+    Listing,
+    checked_labels,
+    given_classes,
+    numbered_classes,
+    row_keys,
+    surplus_warnings,
+)
 from shardmill.kinds.images.pixels import Shape, conform_all, images_at_once, scaled_sides, stored_bytes
 from shardmill.kinds.images.settings import MAX_CLASSES, MAX_PIXELS, ImageSettings
 from shardmill.pipeline.job import Item, Source
@@ -70,7 +78,7 @@ def list_idx(folder: str, files: Mapping[str, str], settings: ImageSettings) -> 
         sizes = some(f"{file} has {width} x {height}" for file, (_, height, width) in shapes.items())
         raise DataError(f"The images differ in size: {sizes}. Pass --size to bring them to one.")
     classes = given or numbered_classes(max(seen, default=0) + 1)
-    warnings = []
+    warnings = surplus_warnings(classes, max(seen) + 1, folder) if seen else []
     if seen and min(seen) == 1:
         warnings.append(f"The labels in {folder} start at 1 and are kept so: class 0 has no images.")
     return Listing(

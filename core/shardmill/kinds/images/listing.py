@@ -52,6 +52,16 @@ def names_in(text: str, file: str) -> list[str]:
     return names
 
 
+def surplus_warnings(names: Sequence[str], expected: int, where: str) -> list[str]:
+    """Warn of more names than labels. A title above the names would move each to the next label."""
+    if len(names) <= expected:
+        return []
+    return [
+        f"There are {len(names):,} class names for the {expected:,} labels of {where}, and label 0 is named "
+        f"{names[0]!r}. If that is a title, remove it."
+    ]
+
+
 def numbered_classes(count: int) -> list[str]:
     return [str(label) for label in range(count)]
 

@@ -18,6 +18,7 @@ from shardmill.store.parts import DEFAULT_SPLIT, NO_PART, assignment_of
 _WIDTH_INCHES = 12
 _MOST_NAMED_CLASSES = 100
 _MOST_HISTOGRAM_BYTES = 200_000_000
+_LEAST_PIXELS_FOR_EACH_VALUE = 200
 
 
 def draw(dataset: Dataset, position: int | None, settings: GridSettings) -> Figure:
@@ -71,8 +72,11 @@ def _draw_grid(area: SubFigure, images: NDArray[np.uint8], titles: list[str], ro
 
 
 def _draw_counts(panel: Axes, dataset: Dataset, labels: NDArray[np.int64], names: list[str]) -> None:
-    assignment = assignment_of(view_of(dataset), DEFAULT_SPLIT)
-    parts = {"all": labels}
+    view = view_of(dataset)
+    # One part may be of any split, so the default split says nothing about it.
+    is_whole = len(view) == view.storage.manifest.samples
+    assignment = assignment_of(view, DEFAULT_SPLIT) if is_whole else None
+    parts = {"all" if is_whole else "this part": labels}
     if assignment is not None:
         parts = {part: labels[assignment.positions(part)] for part in assignment.parts}
         if (assignment.codes == NO_PART).any():
@@ -105,9 +109,12 @@ def _draw_histograms(panel: Axes, dataset: Dataset) -> None:
     counts = histograms(chosen)
     channels = [("red", RED, "-"), ("green", GREEN, "--"), ("blue", BLUE, ":")]
     styles = channels if len(counts) == 3 else [("grey", GREY, "-")]
+    # Single values would be mostly noise in a small image.
+    bin_width = 1 if counts[0].sum() >= _LEAST_PIXELS_FOR_EACH_VALUE * 256 else 8
     for own, (name, colour, line), mean, std in zip(counts, styles, *mean_and_std(counts), strict=True):
         legend = f"{name}: mean {mean:.3f}, std {std:.3f}"
-        panel.stairs(own, np.arange(257) - 0.5, color=colour, linestyle=line, label=legend)
+        binned = own.reshape(-1, bin_width).sum(axis=1)
+        panel.stairs(binned, np.arange(0, 257, bin_width) - 0.5, color=colour, linestyle=line, label=legend)
     panel.set(xlabel="Stored value", ylabel="Pixels", yscale="log")
     bottom, top = panel.get_ylim()
     panel.set_ylim(bottom, top * (top / bottom) ** 0.3)
@@ -118,7 +125,7 @@ def _draw_histograms(panel: Axes, dataset: Dataset) -> None:
 def _draw_one(dataset: Dataset, position: int) -> Figure:
     one = dataset.select([position])
     sample, (labels, names) = one[0], _labels(one)
-    figure = new_figure(9, 4.2, f"{sample['key']} ({sample['subset']})")
+    figure = new_figure(9, 4.2, f"{sample['key']}, of the source's subset {sample['subset']}")
     image_panel, histogram_panel = figure.subplots(1, 2)
     show_image(image_panel, sample["image"], plain(names[labels[0]], 50))
     _draw_histograms(histogram_panel, one)
