@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import shardmill
 from loading.numbered import COUNT, Only, assert_right, noisy, order
@@ -48,6 +49,17 @@ def test_the_next_batches_are_fetched_while_the_caller_works(dataset):
         assert third.wait(30)
         break
     assert len(fetched) == 3 and threading.current_thread() not in fetched
+
+
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="needs OpenMP")
+def test_the_background_takes_one_core_and_leaves_the_callers_threads_alone(dataset):
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        (batch,) = Loader(dataset, COUNT, task=fetching(lambda _: np.array([torch.get_num_threads()])))
+        assert (batch["items"].item(), torch.get_num_threads()) == (1, 2)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_an_error_in_the_background_is_raised_at_its_batch(dataset):
@@ -139,4 +151,5 @@ def test_memory_is_flat_over_epochs_and_has_no_object_per_sample(tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert held[2] - held[0] < count and held[2] < 12 * count and peak < 50 * count
+    # The order and the keys' hashes take 8 bytes each; a Python int and its place in a list would take 36.
+    assert held[2] - held[0] < count and held[2] < 20 * count and peak < 50 * count

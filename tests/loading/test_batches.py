@@ -14,6 +14,7 @@ from loading.numbered import COUNT, Only, assert_right, noise_by_sample, noisy, 
 from shardmill import DataError, Loader, UsageError
 from shardmill.loading import feed, gathering, transfer
 from shardmill.loading.buffers import BufferPool
+from shardmill.store import copies
 from shardmill.store.fields import NUMBER_DTYPES
 
 WAYS = [{}, {"prefetch": 0}, {"keep_on_device": True}, {"shuffle": "blocks"}]
@@ -63,15 +64,18 @@ def test_any_shapes_and_type_are_padded_as_numpy_pads(tmp_path_factory, shapes, 
     shardmill.write(out, ({"key": str(number), "x": x} for number, x in enumerate(arrays)), shard_size=4000)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(transfer, "_BACKGROUND_BYTES", 1)
-        patch.setattr(gathering, "_WIDE_RUN_BYTES", wide_run)
+        patch.setattr(gathering, "WIDE_RUN", wide_run)
+        patch.setattr(copies, "WIDE_RUN", wide_run)
+        patch.setattr(copies, "_WIDE_SAMPLE", 40 * wide_run)
+        taken = shardmill.open(out).take(range(len(arrays)))["x"]
         batches = list(Loader(shardmill.open(out), 4, train=True, keep_on_device=keep_on_device))
     assert sorted(order(batches)) == list(range(len(arrays)))
-    for batch in batches:
-        chosen = [arrays[number] for number in batch["index"]]
+    for numbers, found in [(range(len(arrays)), taken), *((one["index"], one["x"].numpy()) for one in batches)]:
+        chosen = [arrays[number] for number in numbers]
         expected = np.zeros((len(chosen), *map(max, zip(*(x.shape for x in chosen), strict=True))), dtype)
         for place, x in enumerate(chosen):
             expected[(place, *map(slice, x.shape))] = x
-        np.testing.assert_array_equal(batch["x"].numpy(), expected, strict=True)
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def test_changing_one_batch_spoils_no_gradient_of_another(dataset):

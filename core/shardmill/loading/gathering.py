@@ -1,5 +1,6 @@
-"""Carrying out a `Copy` with torch: one call that needs no interpreter, on any device and on all of torch's threads."""
+"""Carrying out a `Copy` with torch: one call that needs no interpreter, on any device."""
 
+import ctypes
 from collections.abc import Callable
 from functools import partial
 
@@ -7,12 +8,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from shardmill.store.copies import Copy
+from shardmill.store.copies import WIDE_RUN, Copy
 
-# From this width on, a slice for each run costs less than a mask over all values.
-_WIDE_RUN_BYTES = 16_384
 # Rows of this width are worth joining into stretches, where most of them are padding.
 _WIDE_ROW_BYTES = 2048
+
+
+def work_alone() -> None:
+    """Keep this thread's torch calls off OpenMP's helper threads.
+
+    A second team beside the caller's fights it for the cores, and meets at a barrier after every large
+    sample. `torch.set_num_threads` would reach other threads too; OpenMP's own setting does not.
+    """
+    # Torch sets a thread's count on first use, which must not come later.
+    torch.get_num_threads()
+    if set_threads := getattr(ctypes.PyDLL(torch._C.__file__), "omp_set_num_threads", None):
+        set_threads(1)
 
 
 def gathering(copy: Copy, words: torch.Tensor, target: torch.Tensor, zeros: int) -> Callable[[], object]:
@@ -26,14 +37,14 @@ def gathering(copy: Copy, words: torch.Tensor, target: torch.Tensor, zeros: int)
     # The view that `_select` takes must have fewer elements than this. Runs that are too wide for it are few.
     if len(words) * width >= 2**63 and kept is None:
         return partial(_join, [words[start : start + width] for start in starts.tolist()], target)
-    if kept is not None and copy.width >= _WIDE_RUN_BYTES:
+    if kept is not None and copy.width >= WIDE_RUN:
         padding = words[zeros // size :]
         padding = padding if len(padding) >= width else words.new_zeros(width)
         runs = zip(starts.tolist(), kept.tolist(), strict=True)
         pieces = [piece for start, real in runs for piece in (words[start : start + real], padding[: width - real])]
         return partial(_join, pieces, target)
-    # One thread, as under torchrun, clears memory twice as fast as it copies zeros. Several share the copying.
-    if kept is None and copy.width >= _WIDE_ROW_BYTES and words.is_cpu and torch.get_num_threads() == 1:
+    # Clearing memory is twice as fast as copying zeros.
+    if kept is None and copy.width >= _WIDE_ROW_BYTES and words.is_cpu:
         real = np.flatnonzero(starts < zeros // size)
         if 0 < 2 * len(real) < len(starts):
             return partial(_clear_and_copy, target, *_stretches(words, target, starts[real], real * width, width))

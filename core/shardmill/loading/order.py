@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from shardmill.store.hashing import hash_labels, scramble, unit_floats
 
 BLOCKS_MIXED = 64
-_CHUNK = 65_536
+_CHUNK = 8192
 
 
 class Slots(NamedTuple):

@@ -11,6 +11,10 @@ from shardmill.store.arena import Arena
 
 # Below this many bytes a run, the addresses cost more than zeroing the padding afterwards.
 _SHORT_RUN = 64
+# From this many bytes on, a slice for each run costs less than a mask over all values.
+WIDE_RUN = 16_384
+# From this many on, one long copy of a sample beats one for each of its frames.
+_WIDE_SAMPLE = 131_072
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,11 @@ class Copy:
         return self.addresses.size * self.width
 
     def run(self, arena: Arena) -> NDArray[Any]:
+        if self.kept is not None and self.width >= WIDE_RUN:
+            runs = np.zeros((self.kept.size, self.width), np.uint8)
+            for run, start, size in zip(runs, self.addresses.flat, (self.kept * self.dtype.itemsize).flat, strict=True):
+                run[:size] = arena.bytes[start : start + size]
+            return runs.view(self.dtype).reshape(self.shape)
         items = arena.gather(self.addresses, self.width).view(self.dtype)
         if self.kept is not None and items.size:
             runs = items.reshape(self.kept.size, -1)
@@ -50,8 +59,8 @@ def padded_copy(starts: NDArray[np.int64], shapes: NDArray[np.int64], dtype: np.
     # The axes after the last one that differs make whole runs.
     last = int(differing[-1])
     run_items = math.prod(shape[last + 2 :])
-    short = run_items * dtype.itemsize < _SHORT_RUN
-    if last == 0 and not short:
+    with_tails = run_items * dtype.itemsize < _SHORT_RUN or shape[last + 1] * run_items * dtype.itemsize >= _WIDE_SAMPLE
+    if last == 0 and not with_tails:
         # The usual case, frames of features, in two passes over the addresses instead of four.
         firsts = np.stack([starts, np.full(count, zeros)], axis=1).reshape(-1)
         counts = np.stack([shapes[:, 0], largest[0] - shapes[:, 0]], axis=1).reshape(-1)
@@ -59,14 +68,14 @@ def padded_copy(starts: NDArray[np.int64], shapes: NDArray[np.int64], dtype: np.
         addresses += np.arange(largest[0]) * (run_items * dtype.itemsize)
         return Copy(addresses, run_items * dtype.itemsize, shape, dtype)
     addresses, real = starts, np.ones(count, bool)
-    for axis in range(last if short else last + 1):
+    for axis in range(last if with_tails else last + 1):
         per_sample = (count,) + (1,) * (axis + 1)
         steps = np.arange(largest[axis])
         stride = shapes[:, axis + 1 :].prod(axis=1) * dtype.itemsize
         addresses = addresses[..., None] + steps * stride.reshape(per_sample)
         real = real[..., None] & (steps < shapes[:, axis].reshape(per_sample))
     addresses = np.where(real, addresses, zeros)
-    if not short:
+    if not with_tails:
         return Copy(addresses, run_items * dtype.itemsize, shape, dtype)
     kept = real * (shapes[:, last] * run_items).reshape((count,) + (1,) * last)
     return Copy(addresses, shape[last + 1] * run_items * dtype.itemsize, shape, dtype, kept)
