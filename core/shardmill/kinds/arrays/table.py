@@ -59,17 +59,21 @@ def read_labels(path: Path, file_keys: Sequence[str], settings: ArraySettings) -
     lines = [line for _, line, _ in matched]
     columns: list[Sequence[Any]] = []
     for name in labels.columns:
-        cells = [row[places[name]] for _, _, row in matched]
+        cells = [_composed(row[places[name]]) for _, _, row in matched]
         if name in as_classes:
             # From all rows, so that datasets built with one table agree on the numbers.
-            labels.classes[name] = _class_names([row[places[name]] for _, row in table.rows])
+            labels.classes[name] = _class_names([_composed(row[places[name]]) for _, row in table.rows])
             numbers = {label: number for number, label in enumerate(labels.classes[name])}
             columns.append([numbers.get(cell, -1) for cell in cells])
+            if gaps := [line for line, cell in zip(lines, cells, strict=True) if not cell]:
+                labels.warnings.append(f"{path}: {name} is stored as -1 where it has no value: line {some(gaps)}.")
         elif name in as_text:
             columns.append(cells)
         else:
             columns.append(typed_column(path, name, cells, lines))
             labels.warnings += _surprises(path, name, columns[-1], lines)
+        if name in as_classes or isinstance(columns[-1][0], str):
+            labels.warnings += _lookalikes(path, name, cells)
 
     first_lines: dict[tuple[str, str], int] = {}
     for (sample, line, row), values in zip(matched, zip(*columns, strict=True), strict=True):
@@ -93,6 +97,16 @@ def _surprises(path: Path, name: str, values: Sequence[Any], lines: Sequence[int
         odd = [at for at in given if not is_number(values[at]) and not values[at].isdigit()]
         if 0 < 2 * len(odd) < len(given):
             return [f"{path}: {name} is stored as text, because line {lines[odd[0]]} has {values[odd[0]]!r}."]
+    return []
+
+
+def _lookalikes(path: Path, name: str, cells: Sequence[str]) -> list[str]:
+    """Tell of a label or a group that may be typed in two ways. Merging them would be a guess."""
+    spellings: dict[str, str] = {}
+    for cell in dict.fromkeys(cells):
+        first = spellings.setdefault(unicodedata.normalize("NFKC", cell).casefold().rstrip("."), cell)
+        if first != cell:
+            return [f"{path}: {name} has both {first!r} and {cell!r}, which count as two values."]
     return []
 
 
@@ -129,5 +143,10 @@ class _Files:
 
 
 def _spelling(key: str) -> str:
-    """Windows writes backslashes, and macOS takes accents apart."""
-    return unicodedata.normalize("NFC", key).replace("\\", "/").removeprefix("./")
+    """Windows writes backslashes."""
+    return _composed(key).replace("\\", "/").removeprefix("./")
+
+
+def _composed(text: str) -> str:
+    """macOS takes accents apart."""
+    return unicodedata.normalize("NFC", text)
