@@ -43,6 +43,14 @@ def test_only_a_finished_pass_moves_on(dataset):
     assert order(loader) == counted
 
 
+def test_a_trainer_may_set_the_epoch_through_the_sampler_after_iter(dataset):
+    loader = Loader(dataset, 50, task=Only(), train=True)
+    epochs = [order(loader) for _ in range(3)]
+    batches = iter(loader)
+    loader.sampler.set_epoch(1)
+    assert order(batches) == epochs[1]
+
+
 @given(st.integers(1, COUNT), st.integers(1, 6), st.integers(1, 30), SHUFFLES, BATCHINGS, st.booleans())
 def test_ranks_are_disjoint_and_take_equal_steps(dataset, count, world_size, size, shuffle, batching, drop_last):
     some = dataset.select(range(count))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from numpy.typing import ArrayLike
@@ -35,6 +35,9 @@ class Loader:
     prefetch: how many batches to fetch ahead, in the background.
     keep_on_device: copy the whole dataset to the device once, and gather there.
     """
+
+    # Lightning expects this of whatever has a `sampler`.
+    batch_sampler: None = None
 
     def __init__(
         self,
@@ -112,6 +115,11 @@ class Loader:
         self._start = self._position = next(loaded, Position(epoch))
         self._spent = None
 
+    @property
+    def sampler(self) -> Self:
+        """For `loader.sampler.set_epoch(epoch)`, which Lightning and scripts written for torch's DataLoader call."""
+        return self
+
     def __len__(self) -> int:
         """Return the steps of the whole epoch on this rank, those before a resume included."""
         self._join_group()
@@ -119,9 +127,10 @@ class Loader:
         return epoch.steps_before + epoch.schedule.steps(self._feed.rank)
 
     def __iter__(self) -> Iterator[Batch]:
+        # Nothing happens before the first batch is asked for: Lightning sets the epoch after calling iter().
         self._join_group()
         self._position, self._spent = self._start, None
-        return self._pass(self._start, self._plan(self._start))
+        yield from self._pass(self._start, self._plan(self._start))
 
     def state_dict(self) -> dict[str, Any]:
         """Return where training stands, after the batches delivered so far: JSON-safe, equal on all ranks."""
