@@ -101,10 +101,10 @@ def test_bad_slicing_is_named(tmp_path, options, error, message):
 @pytest.mark.parametrize(
     ("shape", "options", "message"),
     [
-        ((5, 4, 4), {}, "There are 5 patches, but patch 4, grid 4 and tiling shift make 4"),
+        ((5, 4, 4), {}, "There are 5 predictions, but patch 4, grid 4 and tiling shift make 4"),
         ((4, 4, 5), {}, r"\(n, C, P, P\)"),
         ((2, 4, 4), {"index": [0, 4]}, "index runs from 0 to 4"),
-        ((2, 4, 4), {"index": [0]}, "each of the 2 patches"),
+        ((2, 4, 4), {"index": [0]}, "each of the 2 predictions"),
         ((4, 4, 4), {"tiling": "wrap"}, "tiling"),
     ],
 )

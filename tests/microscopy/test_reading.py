@@ -104,6 +104,13 @@ def test_pages_written_in_a_loop_are_stacks_by_size(raw, metadata):
         np.testing.assert_array_equal(frame["image"][0], page)
 
 
+def test_pages_beyond_a_stale_imagej_description_are_not_lost(raw):
+    save(raw / "a.tif", STACK[:, 0], description="ImageJ=1.54\nimages=2\nslices=2\n")
+    with pytest.raises(DataError, match=r"a.tif: its metadata leave out 4 of its 6 pages.*--axes ZYX"):
+        read(raw)
+    np.testing.assert_array_equal(images(read(raw, axes="ZYX")), STACK[:, :1])
+
+
 def write_ome_set(raw):
     planes = "".join(
         f'<TiffData FirstC="{channel}" PlaneCount="1"><UUID FileName="c{channel}.ome.tif">urn:uuid:{channel}</UUID>'

@@ -50,7 +50,7 @@ def draw_batch(batch: ShownBatch[Splitting], settings: Settings) -> Figure:
             panel.imshow(drawable(thinned(plane)), "gray", scale, interpolation="nearest")
             _caption(panel, column.heading * (row == 0), remark)
         bar = figure.colorbar(ScalarMappable(scale, "gray"), panels[-1], orientation="horizontal", format="{x:g}")
-        bar.set_ticks(MaxNLocator(3, prune="both"))  # type: ignore[arg-type]
+        bar.set_ticks(MaxNLocator(3, prune="both"))
         bar.set_label(column.measure, fontsize=8)
         panels[-1].tick_params(labelsize=8)
     shapes = [batch.describe(name) for name in ("input", "target") if name in batch]

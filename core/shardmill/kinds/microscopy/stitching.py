@@ -12,6 +12,7 @@ from shardmill.errors import UsageError
 from shardmill.kinds.microscopy.frames import frame_name, frame_shapes
 from shardmill.kinds.microscopy.grids import Grid, Numbering
 from shardmill.kinds.microscopy.settings import Tiling, check_grid
+from shardmill.loading.predictions import as_array, predicted_positions
 from shardmill.settings import option, validate
 from shardmill.store.dataset import Dataset, view_of
 
@@ -42,7 +43,7 @@ def stitch(
     grid, tiling: as when the patches were cut. By default P and "shift".
     index: the batches' `index`, if the patches are not all there in order. What none covers is 0.
     """
-    values = _as_array(patches)
+    values = as_array(patches)
     if values.ndim not in (3, 4) or values.shape[-1] != values.shape[-2]:
         raise UsageError(f"patches must have the shape (n, C, P, P) or (n, P, P), not {values.shape}.")
     side = values.shape[-1]
@@ -72,14 +73,6 @@ def stitch(
     return stitched
 
 
-def _as_array(values: Any) -> NDArray[Any]:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        # NumPy has no bfloat16.
-        values = (values.float() if str(values.dtype) == "torch.bfloat16" else values).numpy()
-    return np.asarray(values)
-
-
 def _sizes(frames: Dataset | tuple[int, ...]) -> tuple[NDArray[np.int64], Callable[[int], str]]:
     if isinstance(frames, Dataset):
         return frame_shapes(frames)[:, 1:], partial(frame_name, frames)
@@ -100,14 +93,5 @@ def _stored_grid(sliced: Dataset, side: int, given: _Given) -> Grid:
 
 
 def _numbers(index: ArrayLike | None, given: int, total: int, grid: Grid) -> NDArray[np.int64]:
-    described = f"patch {grid.patch}, grid {grid.step} and tiling {grid.tiling} make {total:,} patches of these frames"
-    if index is None:
-        if given != total:
-            raise UsageError(f"There are {given:,} patches, but {described}. Check grid and tiling, or pass index.")
-        return np.arange(total)
-    numbers = _as_array(index)
-    if numbers.shape != (given,) or numbers.dtype.kind not in "iu":
-        raise UsageError(f"index must have a whole number for each of the {given:,} patches.")
-    if given and not 0 <= numbers.min() <= numbers.max() < total:
-        raise UsageError(f"index runs from {numbers.min()} to {numbers.max()}, but {described}. Check grid and tiling.")
-    return numbers.astype(np.int64)
+    expected = f"patch {grid.patch}, grid {grid.step} and tiling {grid.tiling} make {total:,} patches of these frames"
+    return predicted_positions(index, given, total, expected)

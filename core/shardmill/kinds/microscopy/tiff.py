@@ -49,6 +49,8 @@ def tiff_stacks(path: str, axes: str | None) -> Iterator[list[Stack]]:
             )
         if _is_written_page_by_page(tiff):
             tiff = files.enter_context(_opened(path, is_shaped=False))
+        elif axes is not None and tiff.is_imagej and _unread_pages(tiff):
+            tiff = files.enter_context(_opened(path, is_imagej=False))
         found = _full_size_series(tiff)
         _check_complete(path, tiff, found, axes)
         yield [_stack(path, series, axes) for series in found]
@@ -95,6 +97,12 @@ def _is_written_page_by_page(tiff: tifffile.TiffFile) -> bool:
     return len(tiff.series) > 1 and all(series.kind == "shaped" and len(series) == 1 for series in tiff.series)
 
 
+def _unread_pages(tiff: tifffile.TiffFile) -> int:
+    """Count the pages in no series. Tools that append pages often keep the first one's ImageJ description."""
+    levels = [level for series in tiff.series for level in series.levels]
+    return max(0, len(tiff.pages) - sum(math.prod(level.shape) // level.keyframe.size for level in levels))
+
+
 def _full_size_series(tiff: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
     found = []
     for series in tiff.series:
@@ -114,6 +122,11 @@ def _check_complete(path: str, tiff: tifffile.TiffFile, found: list[tifffile.Tif
         tiff.filehandle.seek(link)
         if any(tiff.filehandle.read(tiff.tiff.offsetsize)):
             raise cut_off_error(path, f"the page after number {len(tiff.pages):,} is missing")
+    if kind in (*_UNLABELLED, "imagej") and (unread := _unread_pages(tiff)):
+        otherwise = ", or read the pages as frames with --axes ZYX" if kind == "imagej" else ""
+        raise DataError(
+            f"{path}: its metadata leave out {unread:,} of its {len(tiff.pages):,} pages. Export it again{otherwise}."
+        )
     planes = sum(math.prod(series.shape) // series.keyframe.size for series in found)
     promised = (tiff.imagej_metadata or {}).get("images", 1)
     if kind in _UNLABELLED and planes < promised:
