@@ -154,6 +154,7 @@ def test_segments_without_speakers_are_split_by_recording(folder, tmp_path):
         "ID, duration, wav, wav_opts, spk_id\n007, 0.25, $data_folder/clips/a b.flac, start:4000 stop:8000, 01\n",
         "utt_id\taudio_filepath\toffset\tduration\tspeaker_id\n007\ta b.flac\t0.25\t0.25\t01\n",
         "\ufeffMy list;;\r\n\r\nID;Wav Path;Start Sec;End Sec;Speaker;\r\n007;clips\\a b.flac;0,25;0,5;01;\r\n;;;\r\n",
+        '"id"\t"path"\t"start_sec"\t"end_sec"\t"speaker"\n"007"\t"a b.flac"\t0.25\t0.5\t"01"\n',
         'id,path,Start (s),End (s),speaker\n"007","a b.flac",0.25,0.5,01\n',
     ],
 )
@@ -175,6 +176,18 @@ def test_common_voice_lists_keep_their_quotes_and_name_the_subsets(folder, tmp_p
     assert "give the list as SRC" in speech.preprocess(folder, tmp_path / "plain", jobs=1).warnings[0]
 
 
+def test_both_encodings_of_an_accent_mean_one_file_and_one_speaker(folder, tmp_path):
+    write_audio(folder / "e\u0301.wav", SAMPLES)
+    write_texts(folder, a_csv="path,speaker\na b.flac,Jose\u0301\n\xe9.wav,Jos\xe9")
+    assert list(stored(folder / "a.csv", tmp_path / "out").column("speaker")) == ["Jos\xe9"] * 2
+
+
+def test_a_file_and_a_segment_of_it_are_one_recording(folder, tmp_path):
+    write_texts(folder, a_csv="path,start_sec,end_sec\na b.flac,,\na b.flac,0.5,1")
+    dataset = stored(folder / "a.csv", tmp_path / "out")
+    assert list(dataset.keys) == ["a b.flac", "a b.flac:0.5-1"] and set(dataset.column("recording")) == {"a b.flac"}
+
+
 def test_audio_root_says_where_paths_start(folder, tmp_path):
     listing = write_texts(tmp_path / "lists", a_csv="file_path,length\nclips/a b.flac,16000") / "a.csv"
     assert list(stored(listing, tmp_path / "out", audio_root=folder).keys) == ["clips/a b.flac"]
@@ -193,6 +206,7 @@ def test_audio_root_says_where_paths_start(folder, tmp_path):
         ("path,start,stop\na b.flac,0.5,0.7", "'0.5' is no whole number"),
         ("path,start,stop\na b.flac,4.000,8.000", "'4.000' is no whole number"),
         ("path,start_sec,end_sec\na b.flac,0:01,0:02", "'0:01' is no time"),
+        ("path\ttext\na b.flac\tone\ttwo", "line 2 has 3 cells.*Take the tabs out"),
         ("path\n/gone/a.wav", "there is no file /gone/a.wav"),
     ],
 )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from unicodedata import normalize
 
 from shardmill.errors import DataError, counted, some
 from shardmill.inputs.folders import files_under
@@ -12,7 +13,7 @@ from shardmill.kinds.speech import librispeech
 from shardmill.kinds.speech.kaldi import read_kaldi
 from shardmill.kinds.speech.lists import read_list
 from shardmill.kinds.speech.settings import FeatureSettings
-from shardmill.kinds.speech.utterances import Utterance
+from shardmill.kinds.speech.utterances import Remarks, Utterance
 
 _READABLE = "wav wave flac ogg oga opus mp3 aif aiff aifc sph nist au snd caf w64 rf64"
 # Listed too, so that the user hears how to convert them rather than missing them.
@@ -28,11 +29,11 @@ def suffix(path: str) -> str:
     return os.path.splitext(path)[1][1:].lower()
 
 
-def list_utterances(paths: Sequence[Path], settings: FeatureSettings, warnings: list[str]) -> list[Utterance]:
+def list_utterances(paths: Sequence[Path], settings: FeatureSettings, remarks: Remarks) -> list[Utterance]:
     """Return the utterances of all SRC arguments, in the order of their keys."""
     utterances: list[Utterance] = []
     for path in paths:
-        found = _read_corpus(path, settings.audio_root, warnings)
+        found = _read_corpus(path, settings.audio_root, remarks)
         if not found:
             raise DataError(
                 f"{path}: holds no utterance. Give a folder of audio files, a Kaldi folder, or a CSV or TSV list."
@@ -47,20 +48,28 @@ def list_utterances(paths: Sequence[Path], settings: FeatureSettings, warnings: 
                 f"Two utterances have the id {one.key} ({one.path}, {other.path}). "
                 "Rename or leave out one; for folders of audio, give the folder above them as SRC."
             )
-    return _with_speakers(utterances, settings.speaker_pattern) if settings.speaker_pattern else utterances
+    if settings.speaker_pattern:
+        utterances = _with_speakers(utterances, settings.speaker_pattern)
+    return [_with_one_spelling(utterance) for utterance in utterances]
 
 
-def _read_corpus(path: Path, audio_root: Path | None, warnings: list[str]) -> list[Utterance]:
+def _with_one_spelling(utterance: Utterance) -> Utterance:
+    """Two encodings of an accent must not make two speakers, whom a split could part."""
+    speaker = utterance.speaker
+    return utterance._replace(speaker=normalize("NFC", speaker)) if speaker and not speaker.isascii() else utterance
+
+
+def _read_corpus(path: Path, audio_root: Path | None, remarks: Remarks) -> list[Utterance]:
     if path.is_dir():
         scp = path / "wav.scp"
-        return read_kaldi(scp, audio_root, warnings) if scp.exists() else _read_folder(path, warnings)
+        return read_kaldi(scp, audio_root, remarks) if scp.exists() else _read_folder(path, remarks)
     if suffix(path.name) in _AUDIO_SUFFIXES:
-        return _read_folder(path, warnings)
-    return read_kaldi(path, audio_root, warnings) if suffix(path.name) == "scp" else read_list(path, audio_root)
+        return _read_folder(path, remarks)
+    return read_kaldi(path, audio_root, remarks) if suffix(path.name) == "scp" else read_list(path, audio_root)
 
 
-def _read_folder(folder: Path, warnings: list[str]) -> list[Utterance]:
-    tree = librispeech.Tree()
+def _read_folder(folder: Path, remarks: Remarks) -> list[Utterance]:
+    tree = librispeech.Tree(remarks)
     utterances, lists = [], []
     deep_tree = None
     for name, path in files_under(folder):
@@ -77,9 +86,9 @@ def _read_folder(folder: Path, warnings: list[str]) -> list[Utterance]:
     if lists and not utterances:
         raise DataError(f"{folder}: holds no audio files, but {some(lists, 3)}. Give such a list as SRC.")
     if lists:
-        warnings.append(f"{folder} is read as a folder of audio. To use {some(lists, 3)}, give the list as SRC.")
+        remarks.warnings.append(f"{folder} is read as a folder of audio. To use {some(lists, 3)}, give the list as SRC.")
     if deep_tree:
-        warnings.append(f"{deep_tree} is read as plain audio. For its speakers and transcripts, give it as SRC.")
+        remarks.warnings.append(f"{deep_tree} is read as plain audio. For its speakers and transcripts, give it as SRC.")
     return utterances
 
 

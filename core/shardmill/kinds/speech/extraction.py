@@ -18,7 +18,7 @@ from shardmill.kinds.speech.filters import mel_weights
 from shardmill.kinds.speech.normalizing import final_features
 from shardmill.kinds.speech.resampling import resample
 from shardmill.kinds.speech.settings import FeatureSettings
-from shardmill.kinds.speech.utterances import Segment, Utterance
+from shardmill.kinds.speech.utterances import Remarks, Segment, Utterance
 from shardmill.pipeline.building import build, split_options
 from shardmill.pipeline.job import Item, Job, Note, Skip, Source
 from shardmill.pipeline.result import BuildResult
@@ -50,8 +50,8 @@ def preprocess(
     settings, build_options = split_options(FeatureSettings, options)
 
     def make_job() -> Job:
-        paths, warnings = source_paths(sources), _filter_warnings(settings)
-        utterances = list_utterances(paths, settings, warnings)
+        paths, remarks = source_paths(sources), Remarks(_filter_warnings(settings))
+        utterances = list_utterances(paths, settings, remarks)
         labels = [name for name in _LABELS if any(getattr(one, name) is not None for one in utterances)]
         return Job(
             command="preprocess speech",
@@ -72,7 +72,8 @@ def preprocess(
                 "use_cmvn": settings.use_cmvn,
             },
             roles=roles(labels),
-            warnings=warnings,
+            warnings=remarks.warnings,
+            consulted=remarks.consulted,
         )
 
     return build(make_job, out, build_options, progress)

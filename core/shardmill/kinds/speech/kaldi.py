@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shardmill.errors import DataError
 from shardmill.inputs.text import read_text
-from shardmill.kinds.speech.utterances import WHOLE, AudioFinder, Segment, Utterance, gender_code, parse_segment
+from shardmill.kinds.speech.utterances import WHOLE, AudioFinder, Remarks, Segment, Utterance, gender_code, parse_segment
 
 # What Kaldi's LibriSpeech recipe writes. It only decodes, so it stands for the file itself.
 _FLAC_DECODING = re.compile(
@@ -38,15 +38,16 @@ def read_entries(path: str | Path) -> dict[str, Entry]:
     return entries
 
 
-def read_kaldi(scp: Path, audio_root: Path | None, warnings: list[str]) -> list[Utterance]:
+def read_kaldi(scp: Path, audio_root: Path | None, remarks: Remarks) -> list[Utterance]:
     recordings = _recordings(scp, audio_root)
     segments = scp.with_name("segments")
     has_segments = segments.exists()
+    remarks.consulted += [segments] if has_segments else []
     parts = list(_segments(segments)) if has_segments else [(key, key, WHOLE) for key in recordings]
     keys = {key for key, _, _ in parts}
-    speakers = _labels(scp.with_name("utt2spk"), keys, warnings, one_word=True)
-    texts = _labels(scp.with_name("text"), keys, warnings, one_word=False)
-    genders = _labels(scp.with_name("spk2gender"), set(speakers.values()), warnings, one_word=True)
+    speakers = _labels(scp.with_name("utt2spk"), keys, remarks, one_word=True)
+    texts = _labels(scp.with_name("text"), keys, remarks, one_word=False)
+    genders = _labels(scp.with_name("spk2gender"), set(speakers.values()), remarks, one_word=True)
     utterances = []
     for key, recording, segment in parts:
         unlisted = ("", f"{segments}: the recording {recording} is not in {scp.name}. Add it there.")
@@ -99,11 +100,14 @@ def _segments(path: Path) -> Iterator[tuple[str, str, Segment]]:
         yield key, words[0], segment
 
 
-def _labels(path: Path, known: set[str], warnings: list[str], *, one_word: bool) -> dict[str, str]:
-    entries = read_entries(path) if path.exists() else {}
+def _labels(path: Path, known: set[str], remarks: Remarks, *, one_word: bool) -> dict[str, str]:
+    if not path.exists():
+        return {}
+    remarks.consulted.append(path)
+    entries = read_entries(path)
     for line, rest in entries.values():
         if one_word and len(rest.split()) != 1:
             raise DataError(f"{path}: line {line} must have two words, with a space between. Mend it.")
     if entries and known.isdisjoint(entries):
-        warnings.append(f"{path}: none of its ids, such as {next(iter(entries))}, occurs in the folder. It is unused.")
+        remarks.warnings.append(f"{path}: none of its ids, such as {next(iter(entries))}, occurs in the folder. It is unused.")
     return {key: entry.rest for key, entry in entries.items()}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shardmill.inputs.text import read_text
 from shardmill.kinds.speech.kaldi import Entry, read_entries
-from shardmill.kinds.speech.utterances import Utterance, gender_code
+from shardmill.kinds.speech.utterances import Remarks, Utterance, gender_code
 
 _LAYOUT = re.compile(r"(?:^|/)(?P<subset>[^/]*)/(?P<speaker>\d+)/(\d+)/(?P<key>(?P=speaker)-\3-\d+)\.\w+$")
 _SUBSET = re.compile(r"(train|dev|test)-(clean|other)(-\d+)?", re.IGNORECASE)
@@ -21,7 +21,8 @@ def has_layout(path: str) -> bool:
 class Tree:
     """Reads each transcript and SPEAKERS.TXT once. Both are optional."""
 
-    def __init__(self) -> None:
+    def __init__(self, remarks: Remarks) -> None:
+        self._remarks = remarks
         self._chapter = ""
         self._texts: dict[str, Entry] = {}
         self._genders: dict[str, dict[str, str]] = {}
@@ -39,7 +40,10 @@ class Tree:
             self._texts = read_entries(transcript) if transcript else {}
         root = full[: match.start() + 1]
         if root not in self._genders:
-            self._genders[root] = _read_genders(_existing(root, "speakers.txt"))
+            speakers = _existing(root, "speakers.txt")
+            self._genders[root] = _read_genders(speakers)
+            if name.count("/") < DEPTH - 1:
+                self._remarks.consulted.append(speakers or Path(root, "SPEAKERS.TXT"))
         # A folder at or above SRC may have any name, and then says nothing about the data.
         is_named = name.count("/") == DEPTH - 1 or _SUBSET.fullmatch(subset)
         return Utterance(

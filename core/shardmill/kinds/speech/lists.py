@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from shardmill.errors import DataError
 from shardmill.inputs.tables import read_table
-from shardmill.kinds.speech.utterances import AudioFinder, Segment, Utterance, gender_code, parse_segment, parse_time
+from shardmill.kinds.speech.utterances import WHOLE, AudioFinder, Segment, Utterance, gender_code, parse_segment, parse_time
 
 # The first name that a list has counts.
 _COLUMNS = {
@@ -28,12 +29,16 @@ _DATA_FOLDER = re.compile(r"^(?:\$\{?data_(?:folder|root)\}?|\{data_(?:folder|ro
 
 
 def read_list(path: Path, audio_root: Path | None) -> list[Utterance]:
-    table = read_table(
+    read = partial(
+        read_table,
         path,
         is_first_row=lambda names: any(_bare(name) in _COLUMNS["path"] for name in names),
         expected="header with a column of audio files (path, wav, wav_path or file_path)",
-        quoted_tabs=False,
     )
+    # Common Voice's sentences have stray quotes, but R quotes every text, the header's too.
+    table = read(quoted_tabs=False)
+    if any(name.startswith('"') for name in table.columns):
+        table = read(quoted_tabs=True)
     columns = [_bare(name) for name in table.columns]
     places = {
         role: columns.index(name) for role, names in _COLUMNS.items() for name in reversed(names) if name in columns
@@ -48,8 +53,7 @@ def read_list(path: Path, audio_root: Path | None) -> list[Utterance]:
             if row.get(role) == "":
                 raise DataError(f"{where} has no {noun}. Fill it in, or delete the line.")
         written, segment = _DATA_FOLDER.sub("", row["path"]), _segment(row, where)
-        is_part = segment.start != 0 or segment.end is not None
-        key = row.get("key") or (f"{written}:{segment.start:.12g}-{segment.end or -1:.12g}" if is_part else written)
+        key = row.get("key") or (written if segment == WHOLE else f"{written}:{segment.start:.12g}-{segment.end or -1:.12g}")
         if lines.setdefault(key, line) != line:
             raise DataError(f"{path}: lines {lines[key]} and {line} both have the id {key}. Keep one, or rename it.")
         file, error = finder.find(written)
@@ -58,7 +62,7 @@ def read_list(path: Path, audio_root: Path | None) -> list[Utterance]:
                 key,
                 file,
                 segment,
-                recording=written if is_part else None,
+                recording=written,
                 speaker=row.get("speaker") or None,
                 gender=gender_code(row.get("gender", "")) or None,
                 text=row.get("text"),
@@ -66,7 +70,8 @@ def read_list(path: Path, audio_root: Path | None) -> list[Utterance]:
                 error=error,
             )
         )
-    return utterances
+    is_cut = any(one.segment != WHOLE for one in utterances)
+    return utterances if is_cut else [one._replace(recording=None) for one in utterances]
 
 
 def _bare(column: str) -> str:

@@ -17,6 +17,7 @@ from shardmill.kinds.speech.corpora import list_utterances
 from shardmill.kinds.speech.masks import draw_bands, draw_spans, frames_of
 from shardmill.kinds.speech.resampling import resample
 from shardmill.kinds.speech.settings import FeatureSettings, UtterancePlotSettings
+from shardmill.kinds.speech.utterances import Remarks
 from shardmill.loading.draws import Draws
 from shardmill.settings import parameters
 from shardmill.store.dataset import Dataset, open, view_of
@@ -137,7 +138,7 @@ def _source_audio(dataset: Dataset, sample: dict[str, Any], shown: slice) -> NDA
             sample = view_of(dataset).sample(dataset.position(sample["parent"]), copy=False)
         recipe = view_of(dataset).storage.manifest.recipe
         settings = FeatureSettings(**{name: recipe["parameters"][name] for name in parameters(FeatureSettings)})
-        listed = list_utterances([Path(source) for source in recipe["sources"]], settings, [])
+        listed = list_utterances([Path(source) for source in recipe["sources"]], settings, Remarks())
         utterance = {one.key: one for one in listed if not one.error}[sample["key"]]
         with closing(Recording(utterance.path)) as recording:
             samples = recording.read(utterance.segment, settings.channel_reduction)

@@ -3,8 +3,10 @@
 import math
 import os
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from shardmill.errors import DataError
 
@@ -42,6 +44,14 @@ class Utterance(NamedTuple):
     text: str | None = None
     subset: str | None = None
     error: str | None = None
+
+
+@dataclass
+class Remarks:
+    """What a listing finds besides utterances: `consulted` has the files outside SRC on which they depend."""
+
+    warnings: list[str] = field(default_factory=list)
+    consulted: list[Path] = field(default_factory=list)
 
 
 def parse_segment(start: str, end: str, where: str, *, in_samples: bool = False) -> Segment:
@@ -87,7 +97,9 @@ class AudioFinder:
 
     def find(self, written: str) -> tuple[str, str | None]:
         """Return the path, and a message if there is no such file."""
-        for spelling in dict.fromkeys([written, os.path.expanduser(written.replace("\\", "/"))]):
+        portable = os.path.expanduser(written.replace("\\", "/"))
+        # macOS stores an accent as a character of its own.
+        for spelling in dict.fromkeys([written, portable, normalize("NFC", portable), normalize("NFD", portable)]):
             for folder in self._folders:
                 path = os.path.join(folder, spelling)
                 if os.path.isfile(path):
