@@ -64,10 +64,10 @@ def read_table(
         if has_header and len(cells) == width and [column_name(cell) for cell in cells] == columns:
             continue
         if len(cells) > width:
-            raise DataError(
-                f"{path}: line {line} has {len(cells)} cells, but line {first_line} has {width}. "
-                f"Put quotes around cells that hold {separator!r}."
-            )
+            way_out = f"Put quotes around cells that hold {separator!r}."
+            if separator == "\t" and not quoted_tabs:
+                way_out = "Take the tabs out of its cells."
+            raise DataError(f"{path}: line {line} has {len(cells)} cells, but line {first_line} has {width}. {way_out}")
         body.append((line, cells + [""] * (width - len(cells))))
     return Table(columns, body, separator)
 
