@@ -89,6 +89,6 @@ def main(folder, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", help="a LibriSpeech tree, Kaldi folder or list that names its speakers")
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=800)
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), parser.parse_args())

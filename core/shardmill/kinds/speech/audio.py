@@ -104,7 +104,7 @@ class Recording:
         held = self._held[max(0, len(self._held) - (self._position - first)) :]
         for _ in self._blocks(first):
             pass
-        self._held = np.concatenate([held, *self._blocks(stop)])
+        self._held = held if stop <= self._position else np.concatenate([held, *self._blocks(stop)])
         if self._position - first > most:
             raise self._too_long()
         yield self._held[:count]

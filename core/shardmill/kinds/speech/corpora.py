@@ -86,9 +86,13 @@ def _read_folder(folder: Path, remarks: Remarks) -> list[Utterance]:
     if lists and not utterances:
         raise DataError(f"{folder}: holds no audio files, but {some(lists, 3)}. Give such a list as SRC.")
     if lists:
-        remarks.warnings.append(f"{folder} is read as a folder of audio. To use {some(lists, 3)}, give the list as SRC.")
+        remarks.warnings.append(
+            f"{folder} is read as a folder of audio. To use {some(lists, 3)}, give the list as SRC."
+        )
     if deep_tree:
-        remarks.warnings.append(f"{deep_tree} is read as plain audio. For its speakers and transcripts, give it as SRC.")
+        remarks.warnings.append(
+            f"{deep_tree} is read as plain audio. For its speakers and transcripts, give it as SRC."
+        )
     return utterances
 
 

@@ -91,7 +91,10 @@ class _Extractor:
             emphasised = _emphasised(raw, coefficient)
         means = np.einsum("ij->i", raw) / width if settings.remove_dc_offset else np.zeros(len(raw), np.float32)
         # Pre-emphasis is linear: of a frame's mean, it leaves this share.
-        np.subtract(emphasised, (means * (1 - coefficient))[:, None], out=frames[:, :width])
+        with np.errstate():
+            # With its default buffer, NumPy copies rows this short before it works on them, at twice the cost.
+            np.setbufsize(16)
+            np.subtract(emphasised, (means * (1 - coefficient))[:, None], out=frames[:, :width])
         frames[:, 0] = (raw[:, 0] - means) * (1 - coefficient)
         frames *= self._window[: len(frames)]
         if energy is not None:

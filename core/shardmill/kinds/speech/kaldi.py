@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 from shardmill.errors import DataError
 from shardmill.inputs.text import read_text
-from shardmill.kinds.speech.utterances import WHOLE, AudioFinder, Remarks, Segment, Utterance, gender_code, parse_segment
+from shardmill.kinds.speech.utterances import (
+    WHOLE,
+    AudioFinder,
+    Remarks,
+    Segment,
+    Utterance,
+    gender_code,
+    parse_segment,
+)
 
 # What Kaldi's LibriSpeech recipe writes. It only decodes, so it stands for the file itself.
 _FLAC_DECODING = re.compile(
@@ -109,5 +117,7 @@ def _labels(path: Path, known: set[str], remarks: Remarks, *, one_word: bool) ->
         if one_word and len(rest.split()) != 1:
             raise DataError(f"{path}: line {line} must have two words, with a space between. Mend it.")
     if entries and known.isdisjoint(entries):
-        remarks.warnings.append(f"{path}: none of its ids, such as {next(iter(entries))}, occurs in the folder. It is unused.")
+        remarks.warnings.append(
+            f"{path}: none of its ids, such as {next(iter(entries))}, occurs in the folder. It is unused."
+        )
     return {key: entry.rest for key, entry in entries.items()}

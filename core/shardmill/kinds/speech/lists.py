@@ -7,7 +7,15 @@ from pathlib import Path
 
 from shardmill.errors import DataError
 from shardmill.inputs.tables import read_table
-from shardmill.kinds.speech.utterances import WHOLE, AudioFinder, Segment, Utterance, gender_code, parse_segment, parse_time
+from shardmill.kinds.speech.utterances import (
+    WHOLE,
+    AudioFinder,
+    Segment,
+    Utterance,
+    gender_code,
+    parse_segment,
+    parse_time,
+)
 
 # The first name that a list has counts.
 _COLUMNS = {
@@ -53,7 +61,9 @@ def read_list(path: Path, audio_root: Path | None) -> list[Utterance]:
             if row.get(role) == "":
                 raise DataError(f"{where} has no {noun}. Fill it in, or delete the line.")
         written, segment = _DATA_FOLDER.sub("", row["path"]), _segment(row, where)
-        key = row.get("key") or (written if segment == WHOLE else f"{written}:{segment.start:.12g}-{segment.end or -1:.12g}")
+        key = row.get("key") or (
+            written if segment == WHOLE else f"{written}:{segment.start:.12g}-{segment.end or -1:.12g}"
+        )
         if lines.setdefault(key, line) != line:
             raise DataError(f"{path}: lines {lines[key]} and {line} both have the id {key}. Keep one, or rename it.")
         file, error = finder.find(written)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from shardmill.errors import ShardmillError, counted
 from shardmill.figures import BLUE, GREY, new_figure, plain
+from shardmill.figures.values import HEAT, colour_scale
 from shardmill.kinds.speech.audio import OutsideError, Recording
 from shardmill.kinds.speech.corpora import list_utterances
 from shardmill.kinds.speech.masks import draw_bands, draw_spans, frames_of
@@ -79,15 +80,15 @@ def _draw_utterance(dataset: Dataset, position: int, settings: UtterancePlotSett
         panels = list(figure.subplots(4, sharex=True, height_ratios=[1, 2, 2, 2]))
         _draw_waveform(panels[0], _source_audio(dataset, sample, shown), times)
         x, label_mask, outcome = masked(sample["features"], sample["key"], shown)
-        low, high = np.percentile(label, [0.5, 99.5])
+        scale = colour_scale(label)
         style: dict[str, Any] = {"origin": "lower", "aspect": "auto", "extent": (*times, -0.5, label.shape[1] - 0.5)}
-        image = panels[1].imshow(label.T, vmin=low, vmax=high, **style)
-        panels[2].imshow(x.T, vmin=low, vmax=high, **style)
-        panels[3].imshow(label_mask.T, vmin=0, vmax=1, cmap="Greys", **style)
+        image = panels[1].imshow(label.T, HEAT, scale, **style)
+        panels[2].imshow(x.T, HEAT, scale, **style)
+        panels[3].imshow(label_mask.T, vmin=0, vmax=1, cmap="Greys", interpolation="nearest", **style)
         figure.colorbar(image, ax=panels[1:3], pad=0.01, label="Value")
         headings = [
             f"label: the stored {feat_type} features",
-            f"x: with the default masks of validation; here the spans are {outcome}",
+            f"x: with the default masks of validation; {outcome}",
             "label_mask: black counts in the loss",
         ]
         for panel, heading in zip(panels[1:], headings, strict=True):
@@ -111,7 +112,10 @@ def masked(features: NDArray[Any], key: str, shown: slice) -> tuple[NDArray[np.f
     label_mask[np.isin(numbers, frames.labelled)] = True
     (band,) = draw_bands(Draws(lambda: seeds, "frequency"), x.shape[1], 0.2)
     x[:, band], label_mask[:, band] = 0, True
-    return x, label_mask, "zeroed" if frames.zeroed else "replaced" if frames.source_of else "left"
+    if not frames.labelled:
+        return x, label_mask, "too few frames for a span"
+    outcome = "zeroed" if frames.zeroed else "replaced by others" if frames.source_of else "left as they are"
+    return x, label_mask, f"here the spans are {outcome}"
 
 
 def _draw_waveform(panel: Axes, samples: NDArray[np.float32] | None, times: tuple[float, float]) -> None:
