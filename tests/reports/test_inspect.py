@@ -11,6 +11,7 @@ import pytest
 import shardmill
 from reports.commands import shell
 from shardmill import DataError
+from shardmill.kinds.ecg.synthetic import write_corpus
 from shardmill.store.manifest import read_manifest
 from shardmill.store.view import Storage
 from support import run
@@ -81,6 +82,23 @@ def test_recipes_quote_paths_and_name_what_was_skipped():
     for command in before["commands"]:
         shell(command)
     assert shardmill.inspect("data set") == before
+
+
+def test_a_slices_recipe_starts_at_the_raw_files_while_its_parent_is_there():
+    Path("raw").mkdir()
+    write_corpus(Path("raw"), subjects=3, seconds=40)
+    commands = [
+        "shardmill preprocess ecg raw records --no-band-pass",
+        "shardmill split records --folds 2 --by subject --stratify none --name cv",
+        "shardmill slice ecg records windows --plain",
+        "shardmill split windows --ratios train=80,test=20 --by parent",
+    ]
+    for command in commands:
+        shell(command)
+    assert shardmill.inspect("windows")["commands"] == commands
+    shutil.rmtree("records")
+    report = shardmill.inspect("windows")
+    assert report["commands"] == commands[2:] and "records is no longer there" in report["caveats"][0]
 
 
 def test_a_sample_is_found_by_key_before_position():

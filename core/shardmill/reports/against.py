@@ -43,10 +43,9 @@ def audit_pair(root: Path, other: Path, settings: InspectSettings, progress: Pro
         names, members = _joint_categories(ours, theirs, group)
         partners = spread_over(members, sides.codes)
         partners[members == (names.index("") if "" in names else -1)] = -1
-        doubt = f" If the two sources only happen to name their {group} alike, pass --by none."
-        findings += [
-            {**finding, "advice": _ADVICE + doubt} for finding in sides.shared_groups(partners, group, names, members)
-        ]
+        findings += sides.shared_groups(partners, group, names, members)
+        if findings:
+            notes.append(f"If the two sources only happen to give a {group} the same name, pass --by none.")
     else:
         if group or audited_group(theirs, settings.by):
             notes.append("The two name their groups in different fields, so those could not be compared.")
