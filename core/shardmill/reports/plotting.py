@@ -10,6 +10,7 @@ from shardmill.errors import DataError, UnknownNameError, UsageError, suggestion
 from shardmill.figures import house_style, save_figure
 from shardmill.kinds import all_kinds
 from shardmill.reports.plot_settings import PLAIN_TASK, PlotSettings
+from shardmill.reports.samples import sample_position
 from shardmill.settings import PathLike, flag, parameters
 from shardmill.store.dataset import Dataset, open, view_of
 from shardmill.store.parts import DEFAULT_SPLIT, assignment_of
@@ -69,14 +70,9 @@ def _open_part(path: PathLike, settings: PlotSettings) -> Dataset:
 
 
 def _position(dataset: Dataset, key_or_index: str | int, split: str | None) -> int:
-    if isinstance(key_or_index, str) and key_or_index not in dataset:
-        if split is not None and key_or_index in open(dataset.path):
-            raise UnknownNameError(f"{dataset.path}: {key_or_index!r} is not in the part {split}. Leave out --split.")
-        if re.fullmatch(r"-?\d{1,18}", key_or_index):
-            key_or_index = int(key_or_index)
-    if isinstance(key_or_index, str):
-        return dataset.position(key_or_index)
-    return int(dataset._positions([key_or_index])[0])
+    if isinstance(key_or_index, str) and split and key_or_index not in dataset and key_or_index in open(dataset.path):
+        raise UnknownNameError(f"{dataset.path}: {key_or_index!r} is not in the part {split}. Leave out --split.")
+    return sample_position(dataset, key_or_index)
 
 
 def _known_task(name: str, dataset: Dataset) -> str:
