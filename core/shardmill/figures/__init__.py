@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.textpath import text_to_path
+from matplotlib.ticker import MaxNLocator
 
 from shardmill.errors import printable
 from shardmill.store.atomic import replace_file
@@ -55,6 +56,11 @@ def add_legend(figure: Figure, keys: Sequence[Artist]) -> None:
     """Put a legend in one row below everything, where it hides no data."""
     if keys:
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
+
+
+def ticks(most: int, *, whole: bool = False) -> MaxNLocator:
+    """Return a locator of round numbers, with at most `most` steps between them."""
+    return MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1 if whole else 2)
 
 
 def leave_empty(panel: Axes, reason: str) -> None:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from shardmill.errors import UsageError
 from shardmill.figures import fitted, new_figure
-from shardmill.figures.values import draw_array
+from shardmill.figures.values import draw_array, short_number
 from shardmill.store.dataset import Dataset, view_of
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def draw_plain_batch(batch: ShownBatch["Task"]) -> Figure:
     figure = new_figure(width, 0.5 + len(batch) * (2.5 if stored or given else 0.5), batch.title)
     for row, area in enumerate(figure.subfigures(len(batch), squeeze=False)[:, 0]):
         sample = batch.stored(row)
-        numbers = [f"{name} = {values[row]!s}" for name, values in by_row.items() if values.ndim == 1]
+        numbers = [f"{name} = {short_number(values[row])}" for name, values in by_row.items() if values.ndim == 1]
         heading = fitted(", ".join([sample["key"], *numbers]), width - 0.4)
         area.suptitle(heading, x=0.005, ha="left", fontsize=10)
         arrays = [(f"stored {name}", sample[name], fields[name].unit) for name in stored]

@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import StrMethodFormatter
 from numpy.typing import NDArray
 
-from shardmill.figures import COLOURS, fitted, leave_empty, plain
+from shardmill.figures import COLOURS, fitted, leave_empty, plain, ticks
 from shardmill.figures.values import drawable
 from shardmill.store.dataset import Dataset, view_of
 from shardmill.store.parts import DEFAULT_SPLIT, NO_PART, assignment_of
@@ -19,7 +19,7 @@ from shardmill.store.parts import DEFAULT_SPLIT, NO_PART, assignment_of
 Parts: TypeAlias = Mapping[str, NDArray[np.int64]]
 """The positions of each part's samples."""
 
-_BINS = 40
+_MOST_BINS = 40
 _LINES = ("-", "--", ":", "-.")
 _UPRIGHT_NAME_INCHES = 0.15
 
@@ -66,7 +66,7 @@ def draw_class_counts(panel: Axes, parts: Parts, codes: NDArray[np.int64], names
             panel.bar_label(bars, fmt="{:,.0f}", fontsize=8, padding=1)
     if room < _UPRIGHT_NAME_INCHES:
         panel.set_xlabel(f"Class, by its number among {len(names):,}")
-        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        panel.xaxis.set_major_locator(ticks(6, whole=True))
     elif room > 1.2 or all(fitted(name, 0.9 * room, 9) == fitted(name, 9, 9) for name in names):
         panel.set_xticks(places, [fitted(name, 0.9 * room, 9) for name in names], fontsize=9)
     else:
@@ -87,7 +87,7 @@ def draw_histograms(panel: Axes, groups: Sequence[NDArray[Any]], colours: Sequen
         counts = np.histogram(values, edges)[0]
         panel.stairs(counts, edges, fill=True, color=colour, alpha=0.25)
         panel.stairs(counts, edges, color=colour, linestyle=line, linewidth=1.3)
-    panel.xaxis.set_major_locator(MaxNLocator(5, integer=are_whole, min_n_ticks=1))
+    panel.xaxis.set_major_locator(ticks(5, whole=are_whole))
     panel.ticklabel_format(axis="x", scilimits=(-3, 5))
     _count_upwards(panel)
 
@@ -96,15 +96,16 @@ def _edges(values: NDArray[np.float64], are_whole: bool) -> NDArray[np.float64]:
     low, high = float(values.min()), float(values.max())
     if high - low <= 1e-9 * abs(high) or high - low < 1e-100:
         return low + np.linspace(-5.5, 5.5, 12) * max(abs(low) / 100, 1.0 if are_whole or abs(low) < 1e-100 else 0)
+    bins = int(np.clip(np.sqrt(len(values)), 8, _MOST_BINS))
     if are_whole:
         # Bins of one whole width, or some would hold more possible values than others.
-        step = (high - low) // _BINS + 1
+        step = (high - low) // bins + 1
         return low - 0.5 + step * np.arange((high - low) // step + 2)
-    return np.linspace(low, high, _BINS + 1)
+    return np.linspace(low, high, bins + 1)
 
 
 def _count_upwards(panel: Axes) -> None:
-    panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    panel.yaxis.set_major_locator(ticks(6, whole=True))
     panel.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     panel.spines[["top", "right"]].set_visible(False)
 

@@ -6,10 +6,9 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from shardmill.figures import COLOURS, RED, fitted, leave_empty, plain, set_heading
+from shardmill.figures import COLOURS, RED, fitted, leave_empty, plain, set_heading, ticks
 
 HEAT = colormaps["viridis"].with_extremes(bad=RED)
 
@@ -26,9 +25,13 @@ def drawable(values: NDArray[Any]) -> NDArray[np.float64]:
     return np.where(np.abs(real) < _LARGEST, real, np.nan)
 
 
-def described(values: NDArray[Any]) -> str:
-    """Return '(2, 6000) float32'."""
-    return f"{values.shape} {values.dtype}"
+def short_number(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, np.inexact) else str(value)
+
+
+def measure_of(dtype: str, unit: str | None) -> str:
+    """Return the label of an axis of values."""
+    return ("Magnitude" if "complex" in dtype else "Value") + (f" [{plain(unit, 10)}]" if unit else "")
 
 
 def colour_scale(*arrays: NDArray[Any]) -> Normalize:
@@ -60,8 +63,8 @@ def outline(values: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.float64
 
 def draw_array(panel: Axes, name: str, values: NDArray[Any], unit: str | None, inches: float) -> None:
     """Draw lines, a heat map or a colour image, in a panel that is at least this wide."""
-    heading, shown = f"{name}: {described(values)}", values.squeeze()
-    measure = ("Magnitude" if values.dtype.kind == "c" else "Value") + (f" [{plain(unit, 10)}]" if unit else "")
+    heading, shown = f"{name}: {values.shape} {values.dtype}", values.squeeze()
+    measure = measure_of(str(values.dtype), unit)
     middles = []
     while shown.size and shown.ndim > 2 and not _is_colour_image(shown):
         middles.append(len(shown) // 2)
@@ -80,7 +83,7 @@ def draw_array(panel: Axes, name: str, values: NDArray[Any], unit: str | None, i
         _draw_heat_map(panel, shown, measure)
     else:
         _draw_lines(panel, np.atleast_2d(shown), measure)
-    panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    panel.xaxis.set_major_locator(ticks(5, whole=True))
 
 
 def _is_colour_image(values: NDArray[Any]) -> bool:
@@ -97,7 +100,7 @@ def _draw_colour_image(panel: Axes, values: NDArray[Any]) -> None:
 
 def _draw_heat_map(panel: Axes, values: NDArray[Any], measure: str) -> None:
     image = panel.imshow(drawable(thinned(values)), HEAT, colour_scale(values), aspect="auto", extent=_extent(values))
-    panel.figure.colorbar(image, ax=panel, label=measure, pad=0.02, ticks=MaxNLocator(4))
+    panel.figure.colorbar(image, ax=panel, label=measure, pad=0.02, ticks=ticks(5))
     _label_pixels(panel)
 
 
@@ -107,7 +110,7 @@ def _extent(pixels: NDArray[Any]) -> tuple[float, float, float, float]:
 
 def _label_pixels(panel: Axes) -> None:
     panel.set(xlabel="Column", ylabel="Row")
-    panel.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    panel.yaxis.set_major_locator(ticks(5, whole=True))
 
 
 def _draw_lines(panel: Axes, values: NDArray[Any], measure: str) -> None:
@@ -116,7 +119,7 @@ def _draw_lines(panel: Axes, values: NDArray[Any], measure: str) -> None:
         marker = "o" if len(line) <= 50 else ""
         panel.plot(*outline(line), color=colour, linewidth=0.9, marker=marker, markersize=3, label=str(number))
     panel.set(xlabel="Index", ylabel=measure)
-    panel.yaxis.set_major_locator(MaxNLocator(4))
+    panel.yaxis.set_major_locator(ticks(5))
     # An offset would be written where the heading is.
     panel.yaxis.set_major_formatter(lambda value, _: f"{value:.9g}".replace("-", "\N{MINUS SIGN}"))
     if len(lines) > 1:

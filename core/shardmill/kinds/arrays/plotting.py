@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from shardmill.errors import counted
-from shardmill.figures import add_legend, leave_empty, new_figure, plain, set_heading
+from shardmill.figures import add_legend, leave_empty, new_figure, set_heading
 from shardmill.figures.counts import Parts, class_codes, draw_class_counts, draw_histograms, part_keys, parts_of, spread
-from shardmill.figures.values import draw_array, draw_texts
+from shardmill.figures.values import draw_array, draw_texts, measure_of, short_number
 from shardmill.settings import Settings
 from shardmill.store.dataset import Dataset, view_of
 from shardmill.store.fields import TEXT, Field
@@ -81,7 +81,7 @@ def _draw_column(dataset: Dataset, name: str, parts: Parts, panel: Axes) -> None
         numbers = dataset.column(name)
         distinct, codes = np.unique(numbers, return_inverse=True)
         if numbers.dtype.kind in "fc" or len(distinct) > _MOST_NAMES:
-            _draw_numbers(numbers, parts, name + _not_finite([numbers]), _measure(field), panel)
+            _draw_numbers(numbers, parts, name + _not_finite([numbers]), measure_of(field.dtype, field.unit), panel)
             return
         names = [str(number) for number in distinct]
     draw_class_counts(panel, parts, codes, names, _PANEL_INCHES)
@@ -111,18 +111,12 @@ def _draw_array_values(dataset: Dataset, name: str, parts: Parts, panel: Axes) -
         )
     draw_histograms(panel, groups)
     set_heading(panel, f"{name}: {'some' if is_sampled else 'all'} values{_not_finite(groups)}", _PANEL_INCHES)
-    panel.set(xlabel=_measure(dataset.fields[name]), ylabel="Values")
+    panel.set(xlabel=measure_of(dataset.fields[name].dtype, dataset.fields[name].unit), ylabel="Values")
 
 
 def _not_finite(groups: list[NDArray[Any]]) -> str:
     count = sum(np.count_nonzero(~np.isfinite(values)) for values in groups)
     return f", {count:,} not finite" if count else ""
-
-
-def _measure(field: Field) -> str:
-    return ("Magnitude" if "complex" in field.dtype else "Value") + (
-        f" [{plain(field.unit, 10)}]" if field.unit else ""
-    )
 
 
 def _draw_sample(dataset: Dataset, position: int) -> Figure:
@@ -150,4 +144,4 @@ def _in_words(value: Any, field: Field) -> object:
     if field.classes is not None and field.dtype != TEXT:
         codes, names = class_codes(np.array([value]), field.classes, "unknown")
         return f"{value} ({names[codes[0]]})"
-    return f"{value!s} {field.unit or ''}"
+    return f"{short_number(value)} {field.unit or ''}"

@@ -9,11 +9,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from shardmill.errors import counted
-from shardmill.figures import BLUE, ORANGE, PALE, SKY, add_legend, fitted, new_figure, set_heading
+from shardmill.figures import BLUE, ORANGE, PALE, SKY, add_legend, fitted, new_figure, set_heading, ticks
 from shardmill.figures.batches import ShownBatch
 from shardmill.figures.values import HEAT, colour_scale, drawable, thinned
 from shardmill.kinds.captions.vocabulary import IGNORED, Vocabulary
@@ -46,7 +45,7 @@ def draw_batch(batch: ShownBatch[Task], settings: Settings) -> Figure:
     for area, clip in zip(areas, clips, strict=False):
         _draw_clip(area, batch, clip, scale)
     if "is_real" in batch:
-        _draw_steps(areas[-1].subplots(), batch["is_real"])
+        _draw_steps(areas[-1].subplots(), batch["is_real"], [batch.stored(row)["key"] for row in range(len(batch))])
     add_legend(figure, [Patch(color=_COLOURS(code), label=meaning) for code, meaning in enumerate(_MEANINGS)])
     return figure
 
@@ -73,7 +72,7 @@ def _draw_clip(area: SubFigure, batch: ShownBatch[Task], clip: _Clip, scale: Nor
     set_heading(given, f"{batch.describe('video_feature')}; white is 0", 4.4)
     given.set_xlabel("Slot")
     bar = given.inset_axes((1.015, 0, 0.02, 1))
-    area.colorbar(ScalarMappable(scale, HEAT), bar, ticks=MaxNLocator(3), format="{x:g}")
+    area.colorbar(ScalarMappable(scale, HEAT), bar, ticks=ticks(3), format="{x:g}")
     _draw_masks(masks, batch, clip)
     _draw_text(area.add_subplot(cells[1, :]), batch, clip)
     for panel in (stored, given, masks, bar):
@@ -86,8 +85,8 @@ def _draw_rows(panel: Axes, rows: NDArray[Any], scale: Normalize) -> None:
     panel.imshow(
         drawable(thinned(rows)).T, colours, scale, aspect="auto", origin="lower", extent=extent, interpolation="nearest"
     )
-    panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    panel.yaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))
+    panel.xaxis.set_major_locator(ticks(6, whole=True))
+    panel.yaxis.set_major_locator(ticks(3, whole=True))
 
 
 def _draw_masks(panel: Axes, batch: ShownBatch[Task], clip: _Clip) -> None:
@@ -97,9 +96,9 @@ def _draw_masks(panel: Axes, batch: ShownBatch[Task], clip: _Clip) -> None:
         is_text = (np.arange(len(mask)) >= len(mask) - text_slots) & (name != "video_mask")
         _draw_cells(panel, np.where(mask > 0, 1 + is_text, 0), line)
     longest = max(batch[name].shape[-1] for name in names)
-    panel.set(xlim=(-0.5, longest - 0.5), ylim=(len(names) - 0.5, -0.5), xlabel="Slot")
+    panel.set(xlim=(-0.5, longest - 0.5), ylim=(len(names) / 2 + 1, len(names) / 2 - 2), xlabel="Slot")
     panel.set_yticks(range(len(names)), names)
-    panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    panel.xaxis.set_major_locator(ticks(6, whole=True))
     set_heading(panel, "Masks", 3)
 
 
@@ -132,10 +131,10 @@ def _draw_text(panel: Axes, batch: ShownBatch[Task], clip: _Clip) -> None:
         panel.set_xlabel(f"The first {len(shown)} of {slots - first:,} slots of text", fontsize=8)
 
 
-def _draw_steps(panel: Axes, is_real: NDArray[np.bool_]) -> None:
+def _draw_steps(panel: Axes, is_real: NDArray[np.bool_], keys: list[str]) -> None:
     for row, steps in enumerate(is_real.T):
         _draw_cells(panel, steps.astype(np.int64), row)
-    panel.set(xlim=(-0.5, len(is_real) - 0.5), ylim=(is_real.shape[1] - 0.5, -0.5), xlabel="Step", ylabel="Video")
-    panel.set_yticks(range(is_real.shape[1]))
-    panel.xaxis.set_major_locator(MaxNLocator(20, integer=True, min_n_ticks=1))
+    panel.set(xlim=(-0.5, len(is_real) - 0.5), ylim=(is_real.shape[1] - 0.5, -0.5), xlabel="Step")
+    panel.set_yticks(range(len(keys)), [fitted(key, 1.2, 8) for key in keys], fontsize=8)
+    panel.xaxis.set_major_locator(ticks(20, whole=True))
     set_heading(panel, "is_real: grey steps only fill the batch", 8)

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import NullLocator
 from numpy.typing import NDArray
 
-from shardmill.figures import GREY, PALE, SKY, add_legend, leave_empty, new_figure, plain, set_heading
+from shardmill.figures import GREY, PALE, SKY, add_legend, leave_empty, new_figure, plain, set_heading, ticks
 from shardmill.figures.batches import ShownBatch
 from shardmill.kinds.ecg.settings import PaperSettings
 from shardmill.kinds.ecg.tasks import QrsDetection
@@ -44,10 +44,10 @@ def draw_batch(batch: ShownBatch[Task], settings: PaperSettings) -> Figure:
         _draw_targets(panels[-1], sample[mask], batch, row, step)
         for panel in panels.flat:
             panel.set_xlim(panels[0, 0].get_xlim())
-            panel.tick_params(labelsize=8, labelbottom=panel in panels[-1])
+            panel.tick_params(labelsize=8)
+            panel.xaxis.set_major_locator(ticks(8, whole=is_rr) if panel in panels[-1] else NullLocator())
     for panel in grid[-1]:
         panel.set_xlabel("Beat" if is_rr else "Time [s]")
-    figure.align_ylabels()
     add_legend(figure, _keys(batch, mask, is_rr))
     return figure
 
@@ -57,7 +57,8 @@ def _draw_sequences(panels: NDArray[Any], sample: dict[str, Any], given: NDArray
     draw_rr(panels[0], np.arange(len(sample["rr"])) + 0.5, sample["rr"], sample["af_mask"] > 0)
     draw_rr(panels[1], np.arange(len(given)) + 0.5, given.reshape(-1), np.zeros(len(given), bool))
     for panel in panels:
-        panel.set(ylabel="RR [s]", xlim=(0, len(sample["rr"])))
+        panel.set_xlim(0, len(sample["rr"]))
+        _name(panel, "RR\n[s]")
 
 
 def _draw_leads(
@@ -72,11 +73,15 @@ def _draw_leads(
     for (left, right), name, stored, given in leads:
         draw_trace(left, places / rate_hz, stored[places], af_at(sample, places), sample["rpeaks"] / rate_hz)
         right.plot(times[shown], given[shown], color="black", linewidth=0.7)
-        left.set_ylabel(f"{plain(name, 5)}\n[mV]", fontsize=9)
-        right.set_ylabel(plain(name, 5), fontsize=9)
+        _name(left, f"{plain(name, 6)}\n[mV]")
+        _name(right, plain(name, 6))
         for panel in (left, right):
-            panel.yaxis.set_major_locator(MaxNLocator(3))
-            panel.yaxis.set_major_formatter("{x:g}")
+            panel.yaxis.set_major_locator(ticks(3))
+
+
+def _name(panel: Axes, name: str) -> None:
+    # Level, since a turned "I" or "II" reads as a dash.
+    panel.set_ylabel(name, fontsize=9, rotation=0, ha="right", va="center")
 
 
 def _if_flipped(stored: NDArray[Any], given: NDArray[Any]) -> str:
@@ -90,21 +95,20 @@ def _draw_targets(panels: NDArray[Any], mask: NDArray[Any], batch: ShownBatch[Ta
     if "label" not in batch:
         for panel in panels:
             leave_empty(panel, "no annotations")
-            panel.xaxis.set_major_locator(MaxNLocator(6))
         return
     label = batch["label"][row].reshape(-1)
     label_step = step * getattr(batch.task, "reduction", 1)
     _draw_steps(left, mask, step, PALE, GREY)
     _draw_steps(right, label, label_step, SKY, SKY)
-    left.set_ylabel("mask", fontsize=9)
-    right.set_ylabel("label", fontsize=9)
+    _name(left, "mask")
+    _name(right, "label")
     if "weight" in batch:
         weights: Axes = right.twinx()
         weights.plot(
             (np.arange(len(label)) + 0.5) * label_step, batch["weight"][row], color="black", linestyle="--", linewidth=1
         )
         weights.set_ylim(0, 1.1 * max(1, batch["weight"].max()))
-        weights.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+        weights.yaxis.set_major_locator(ticks(2, whole=True))
         weights.set_ylabel("weight", fontsize=9)
         weights.tick_params(labelsize=8)
 

@@ -26,7 +26,7 @@ def draw_overview(dataset: Dataset) -> Figure:
     noun = "RR sequence" if "rr" in fields else "window" if "origin" in fields else "record"
     diagnoses = dataset.column("diagnosis")
     codes, names = class_codes(diagnoses, DIAGNOSES, "none")
-    subjects = view.categories("subject")[0]
+    subjects, subject_codes = view.categories("subject")
     title = f"{dataset.path.name}: {counted(len(dataset), noun)} of {counted(len(subjects), 'subject')}"
     if "signal" in fields:
         seconds = view.shapes("signal")[:, 1] / dataset.attrs["rate_hz"]
@@ -48,24 +48,25 @@ def draw_overview(dataset: Dataset) -> Figure:
         _draw_example(panel, view.sample(int(position), copy=False), dataset, names[code])
     examples[-1].set_xlabel("Beat" if "rr" in fields else "Time [s]")
 
-    by_diagnosis, second, by_share, by_rr = below.subplots(1, 4)
+    by_diagnosis, second, third, by_rr = below.subplots(1, 4)
     draw_class_counts(by_diagnosis, parts, codes, names, _PANEL_INCHES)
     set_heading(by_diagnosis, "Diagnosis of the record", _PANEL_INCHES)
+    which = f", in {len(sampled):,} {noun}s" if len(sampled) < len(dataset) else ""
+    for panel in (by_diagnosis, second, third):
+        panel.set_ylabel(f"{noun[0].upper()}{noun[1:]}s")
     if "origin" in fields:
         origins, origin_codes = view.categories("origin")
         draw_class_counts(second, parts, origin_codes, origins, _PANEL_INCHES)
         set_heading(second, "Origin", _PANEL_INCHES)
+        _draw_shares(third, shares, sampled, parts)
+        set_heading(third, f"AF{which}", _PANEL_INCHES)
     else:
-        draw_histograms(second, [seconds[positions] / 60 for positions in parts.values()])
-        set_heading(second, "Length", _PANEL_INCHES)
-        second.set_xlabel("Minutes")
-    which = f", in {len(sampled):,} {noun}s" if len(sampled) < len(dataset) else ""
-    _draw_shares(by_share, shares, sampled, parts)
-    set_heading(by_share, f"AF{which}", _PANEL_INCHES)
+        _draw_subjects(second, subject_codes, diagnoses, names, parts)
+        draw_histograms(third, [seconds[positions] / 60 for positions in parts.values()])
+        set_heading(third, "Length", _PANEL_INCHES)
+        third.set_xlabel("Minutes")
     _draw_intervals(by_rr, samples, dataset)
     set_heading(by_rr, f"Rhythm{which}", _PANEL_INCHES)
-    for panel in (by_diagnosis, second, by_share):
-        panel.set_ylabel(f"{noun[0].upper()}{noun[1:]}s")
     marks = trace_keys(is_rr="rr" in fields)[1:] if (diagnoses != UNKNOWN).any() else []
     add_legend(figure, [*part_keys(parts), *marks])
     return figure
@@ -98,7 +99,18 @@ def _draw_example(panel: Axes, sample: dict[str, Any], dataset: Dataset, diagnos
     change = next((int(place) for place in changes if 0 < place < count - 1), 0)
     places = np.arange(length) + np.clip(change - length // 2, 0, count - length)
     draw_trace(panel, places / rate_hz, sample["signal"][0, places], af_at(sample, places), sample["rpeaks"] / rate_hz)
-    panel.set_ylabel(f"{plain(dataset.attrs['leads'][0], 6)} [mV]")
+    panel.set_ylabel(f"lead {plain(dataset.attrs['leads'][0], 5)}\n[mV]")
+
+
+def _draw_subjects(
+    panel: Axes, subjects: NDArray[np.int64], diagnoses: NDArray[Any], names: list[str], parts: Parts
+) -> None:
+    highest = np.full(subjects.max() + 1, UNKNOWN)
+    np.maximum.at(highest, subjects, diagnoses)
+    members = {part: np.unique(subjects[positions]) for part, positions in parts.items()}
+    draw_class_counts(panel, members, class_codes(highest, DIAGNOSES, "")[0], names, _PANEL_INCHES)
+    set_heading(panel, "Highest diagnosis of the subject", _PANEL_INCHES)
+    panel.set_ylabel("Subjects")
 
 
 def _draw_shares(panel: Axes, shares: NDArray[np.float64], sampled: NDArray[np.int64], parts: Parts) -> None:

@@ -7,11 +7,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from shardmill.errors import UsageError
-from shardmill.figures import RED, YELLOW
+from shardmill.figures import RED, YELLOW, ticks
 from shardmill.kinds.ecg.annotations import is_inside
 from shardmill.kinds.ecg.settings import PaperSettings
 
@@ -36,7 +35,7 @@ def draw_trace(
     panel: Axes, times: NDArray[Any], lead: NDArray[Any], in_af: NDArray[np.bool_], beats: NDArray[Any]
 ) -> None:
     """Draw a lead in black, but red in AF, with a band around each of the `beats` (in seconds) that it reaches."""
-    # Each stretch of black also takes the first point of the red, so that the line has no gap.
+    # The black line also takes the end points of the red one, so that there is no gap.
     is_hidden = in_af & np.roll(in_af, 1) & np.roll(in_af, -1)
     panel.plot(times, np.where(is_hidden, np.nan, lead), color="black", linewidth=0.7)
     panel.plot(times, np.where(in_af, lead, np.nan), color=RED, linewidth=1)
@@ -50,9 +49,9 @@ def draw_trace(
 def draw_rr(panel: Axes, beats: NDArray[Any], rr: NDArray[Any], in_af: NDArray[np.bool_]) -> None:
     panel.plot(beats, rr, "o-", color="black", markersize=3, linewidth=0.8)
     panel.plot(beats[in_af], rr[in_af], "s", color=RED, markersize=5)
-    panel.update_datalim([(beats[0], 0)])
-    panel.margins(x=0.02, y=0.12)
-    panel.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    panel.set_ylim(min(0, rr.min()), 1.15 * max(rr.max(), 1))
+    panel.margins(x=0.02)
+    panel.xaxis.set_major_locator(ticks(8, whole=True))
     panel.ticklabel_format(useOffset=False, style="plain")
 
 

@@ -57,7 +57,7 @@ def _normalisation(task: Classification) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _named(label: int, classes: tuple[str, ...], field: str) -> str:
-    return fitted(f"{field} {label}: {classes[label] if 0 <= label < len(classes) else '?'}", _CELL_INCHES - 0.15, 8)
+    return fitted(f"{field} = {label}: {classes[label] if 0 <= label < len(classes) else '?'}", _CELL_INCHES - 0.15, 8)
 
 
 def _show(panel: Axes, image: NDArray[Any], caption: str) -> None:
