@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: install demo test test-lowest lint reference bench
+.PHONY: install demo test test-lowest lint reference pictures bench
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
@@ -31,6 +31,9 @@ test-lowest:
 reference: $(READY)
 	$(BIN)/python docs/make_commands.py
 	$(BIN)/python tests/manual/surface.py
+
+pictures: $(READY)
+	PYTHONPATH=tests $(BIN)/python -m pictures.gallery docs/pictures
 
 bench: $(READY)
 	set -e; for name in ecg loader speech captions images microscopy audits builds; do \

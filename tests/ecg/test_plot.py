@@ -12,12 +12,13 @@ def test_a_range_of_a_record_shows_microvolts_af_and_beats(records):
     dataset = shardmill.open(records)
     record = dataset["data_2_1"]
     figure = draw(dataset, dataset.position("data_2_1"), PaperSettings(start=25, seconds=10))
-    assert [panel.get_legend().get_texts()[0].get_text() for panel in figure.axes] == ["lead - I", "lead - II"]
+    assert [panel.get_ylabel() for panel in figure.axes] == ["lead I\nVoltage [μV]", "lead II\nVoltage [μV]"]
     trace, in_af = figure.axes[0].lines
-    np.testing.assert_allclose(trace.get_ydata(), record["signal"][0, 5000:7000] * 1000, rtol=1e-6)
+    drawn = np.fmax(trace.get_ydata(), in_af.get_ydata())
+    np.testing.assert_allclose(drawn, record["signal"][0, 5000:7000] * 1000, rtol=1e-6)
     assert trace.get_xdata()[~np.isnan(in_af.get_ydata())][0] == record["af_intervals"][0, 0] / 200
-    assert len(figure.axes[0].patches) == ((record["rpeaks"] > 4986) & (record["rpeaks"] < 7013)).sum()
-    assert "AFp" in figure.legends[0].get_texts()[0].get_text()
+    assert len(figure.axes[0].collections[0].get_paths()) == ((record["rpeaks"] > 4986) & (record["rpeaks"] < 7013)).sum()
+    assert "class AFp" in figure.get_suptitle()
 
 
 @pytest.mark.parametrize(("name", "mark"), [("a.png", b"\x89PNG"), ("a.SVG", b"<?xml"), ("a.pdf", b"%PDF")])

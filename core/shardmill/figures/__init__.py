@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
@@ -33,7 +34,7 @@ _FONT_SETTINGS = ("font.family", "font.sans-serif", "font.serif", "font.monospac
 @contextmanager
 def house_style() -> Iterator[None]:
     """Take only the fonts from the user's matplotlibrc: its `text.usetex` would hand keys to LaTeX."""
-    fonts = {name: value for name, value in matplotlib.rcParams.items() if name in _FONT_SETTINGS}
+    fonts: dict[str, Any] = {name: value for name, value in matplotlib.rcParams.items() if name in _FONT_SETTINGS}
     with matplotlib.style.context(["default", {**fonts, "svg.hashsalt": "shardmill"}]), warnings.catch_warnings():
         # Our own signs, such as μ, in a font of the user's that lacks them.
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -45,6 +46,11 @@ def new_figure(width_inches: float, height_inches: float, title: str) -> Figure:
     figure = Figure(figsize=(width_inches, height_inches), dpi=100, layout="constrained")
     figure.suptitle(fitted(title, width_inches - 0.3, 12))
     return figure
+
+
+def stacked_areas(figure: Figure, heights: Sequence[float]) -> list[SubFigure]:
+    """Divide a figure into rows, each of which lays out its own panels."""
+    return list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0])
 
 
 def set_heading(panel: Axes, text: str, inches: float) -> None:
@@ -61,6 +67,11 @@ def add_legend(figure: Figure, keys: Sequence[Artist]) -> None:
 def ticks(most: int, *, whole: bool = False) -> MaxNLocator:
     """Return a locator of round numbers, with at most `most` steps between them."""
     return MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1 if whole else 2)
+
+
+def time_unit(seconds: float) -> tuple[str, int]:
+    """Return the unit in which this much time reads best, and its seconds."""
+    return ("hours", 3600) if seconds >= 3600 else ("minutes", 60) if seconds >= 120 else ("seconds", 1)
 
 
 def leave_empty(panel: Axes, reason: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from shardmill.errors import UsageError
-from shardmill.figures import fitted, new_figure
+from shardmill.figures import fitted, new_figure, stacked_areas
 from shardmill.figures.values import draw_array, short_number
 from shardmill.store.dataset import Dataset, view_of
 
@@ -68,7 +68,7 @@ def draw_plain_batch(batch: ShownBatch["Task"]) -> Figure:
     columns = max(1, len(stored) + len(given))
     width = max(10, columns * _COLUMN_INCHES)
     figure = new_figure(width, 0.5 + len(batch) * (2.5 if stored or given else 0.5), batch.title)
-    for row, area in enumerate(figure.subfigures(len(batch), squeeze=False)[:, 0]):
+    for row, area in enumerate(stacked_areas(figure, [1] * len(batch))):
         sample = batch.stored(row)
         numbers = [f"{name} = {short_number(values[row])}" for name, values in by_row.items() if values.ndim == 1]
         heading = fitted(", ".join([sample["key"], *numbers]), width - 0.4)

@@ -21,7 +21,7 @@ Parts: TypeAlias = Mapping[str, NDArray[np.int64]]
 
 _MOST_BINS = 40
 _LINES = ("-", "--", ":", "-.")
-_UPRIGHT_NAME_INCHES = 0.15
+_UPRIGHT_NAME_INCHES = 0.105
 
 
 def parts_of(dataset: Dataset) -> Parts:
@@ -70,7 +70,8 @@ def draw_class_counts(panel: Axes, parts: Parts, codes: NDArray[np.int64], names
     elif room > 1.2 or all(fitted(name, 0.9 * room, 9) == fitted(name, 9, 9) for name in names):
         panel.set_xticks(places, [fitted(name, 0.9 * room, 9) for name in names], fontsize=9)
     else:
-        panel.set_xticks(places, [fitted(name, 1.1, 8) for name in names], fontsize=8, rotation=90)
+        points = min(8, 58 * room)
+        panel.set_xticks(places, [fitted(name, 1.1, points) for name in names], fontsize=points, rotation=90)
     panel.set(xlim=(-0.6, len(names) - 0.4), ylim=(0, 1.08 * panel.get_ylim()[1]))
     _count_upwards(panel)
 

@@ -30,7 +30,7 @@ def make_task(kind: str, task: object, given: Mapping[str, Any], flags: Mapping[
         if given:
             raise UsageError("task_parameters go with a task's name. Give them to the task itself.")
         task = copy.copy(task)
-        task.output_keys, task._renamed = None, {}
+        task.output_keys, task._renamings = None, []
         return task
     if not isinstance(task, str):
         raise UsageError("task must be a name, or an instance of a task. For a function, pass shardmill.Task([f]).")

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from shardmill.errors import counted
-from shardmill.figures import add_legend, leave_empty, new_figure, set_heading
+from shardmill.figures import add_legend, leave_empty, new_figure, set_heading, stacked_areas
 from shardmill.figures.counts import Parts, class_codes, draw_class_counts, draw_histograms, part_keys, parts_of, spread
 from shardmill.figures.values import draw_array, draw_texts, measure_of, short_number
 from shardmill.settings import Settings
@@ -132,7 +132,7 @@ def _draw_sample(dataset: Dataset, position: int) -> Figure:
     figure = new_figure(
         12, sum(heights) + 0.5, f"{dataset.path.name}: {sample['key']}{_first_of(len(arrays), 'arrays')}"
     )
-    above, below = figure.subfigures(2, height_ratios=heights)
+    above, below = stacked_areas(figure, heights)
     draw_texts(above.add_axes((0.02, 0, 0.96, 1)), texts, 11)
     for place, name in enumerate(shown, 1):
         panel = below.add_subplot(math.ceil(len(shown) / columns), columns, place)

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from shardmill.errors import counted
-from shardmill.figures import BLUE, ORANGE, PALE, SKY, add_legend, fitted, new_figure, set_heading, ticks
+from shardmill.figures import BLUE, ORANGE, PALE, SKY, add_legend, fitted, new_figure, set_heading, stacked_areas, ticks
 from shardmill.figures.batches import ShownBatch
 from shardmill.figures.values import HEAT, colour_scale, drawable, thinned
 from shardmill.kinds.captions.vocabulary import IGNORED, Vocabulary
@@ -31,7 +31,8 @@ _MEANINGS = ("mask 0, or no label", "mask 1: features and their marks", "mask 1:
 class _Clip(NamedTuple):
     """`place` is the clip's index in the batch's arrays."""
 
-    heading: str
+    name: str
+    sentence: str
     rows: NDArray[Any]
     place: tuple[int, ...]
 
@@ -40,7 +41,7 @@ def draw_batch(batch: ShownBatch[Task], settings: Settings) -> Figure:
     clips = [_clip(batch, row) for row in range(len(batch))]
     heights = [_CLIP_INCHES] * len(clips) + ([0.9 + 0.2 * len(batch)] if "is_real" in batch else [])
     figure = new_figure(_WIDTH_INCHES, sum(heights) + 0.8, batch.title)
-    areas = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    areas = stacked_areas(figure, heights)
     scale = colour_scale(*(clip.rows for clip in clips))
     for area, clip in zip(areas, clips, strict=False):
         _draw_clip(area, batch, clip, scale)
@@ -54,14 +55,15 @@ def _clip(batch: ShownBatch[Task], row: int) -> _Clip:
     """Of a recurrent sample, take the last clip: it is the one that a slip in counting would move."""
     sample = batch.stored(row)
     if "sentences" not in sample:
-        return _Clip(f"{sample['key']}: “{sample['sentence'].strip()}”", sample["video_feature"], (row,))
+        return _Clip(sample["key"], sample["sentence"], sample["video_feature"], (row,))
     *earlier, sentence = json.loads(sample["sentences"])
     rows = sample["video_feature"][sample["row_counts"][:-1].sum() :]
-    return _Clip(f"{sample['key']}, step {len(earlier)}: “{sentence.strip()}”", rows, (len(earlier), row))
+    return _Clip(f"{sample['key']}, step {len(earlier)}", sentence, rows, (len(earlier), row))
 
 
 def _draw_clip(area: SubFigure, batch: ShownBatch[Task], clip: _Clip, scale: Normalize) -> None:
-    area.suptitle(fitted(clip.heading, _WIDTH_INCHES - 0.5, 11), x=0.005, ha="left", fontsize=11)
+    heading = f"{fitted(clip.name, 3, 11)}: “{fitted(clip.sentence.strip(), _WIDTH_INCHES - 3.8, 11)}”"
+    area.suptitle(heading, x=0.005, ha="left", fontsize=11)
     cells = area.add_gridspec(2, 3, height_ratios=[2, 1], width_ratios=[2, 3, 3])
     stored, given, masks = (area.add_subplot(cells[0, column]) for column in range(3))
     _draw_rows(stored, clip.rows, scale)

@@ -73,15 +73,15 @@ def _draw_leads(
     for (left, right), name, stored, given in leads:
         draw_trace(left, places / rate_hz, stored[places], af_at(sample, places), sample["rpeaks"] / rate_hz)
         right.plot(times[shown], given[shown], color="black", linewidth=0.7)
-        _name(left, f"{plain(name, 6)}\n[mV]")
-        _name(right, plain(name, 6))
+        _name(left, f"lead {plain(name, 6)}\n[mV]")
+        _name(right, f"lead {plain(name, 6)}")
         for panel in (left, right):
             panel.yaxis.set_major_locator(ticks(3))
 
 
 def _name(panel: Axes, name: str) -> None:
-    # Level, since a turned "I" or "II" reads as a dash.
-    panel.set_ylabel(name, fontsize=9, rotation=0, ha="right", va="center")
+    # Level, since the panels are too low for a turned name.
+    panel.set_ylabel(name, fontsize=9, rotation=0, ha="right", va="center", ma="center")
 
 
 def _if_flipped(stored: NDArray[Any], given: NDArray[Any]) -> str:

@@ -9,7 +9,17 @@ from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from shardmill.errors import counted
-from shardmill.figures import GREY, RED, add_legend, leave_empty, new_figure, plain, set_heading
+from shardmill.figures import (
+    GREY,
+    RED,
+    add_legend,
+    leave_empty,
+    new_figure,
+    plain,
+    set_heading,
+    stacked_areas,
+    time_unit,
+)
 from shardmill.figures.counts import Parts, class_codes, draw_class_counts, draw_histograms, part_keys, parts_of, spread
 from shardmill.kinds.ecg.annotations import DIAGNOSES, UNKNOWN
 from shardmill.kinds.ecg.traces import af_at, draw_rr, draw_trace, trace_keys
@@ -25,12 +35,14 @@ def draw_overview(dataset: Dataset) -> Figure:
     fields, view, parts = dataset.fields, view_of(dataset), parts_of(dataset)
     noun = "RR sequence" if "rr" in fields else "window" if "origin" in fields else "record"
     diagnoses = dataset.column("diagnosis")
-    codes, names = class_codes(diagnoses, DIAGNOSES, "none")
+    codes, names = class_codes(diagnoses, DIAGNOSES, "unknown")
     subjects, subject_codes = view.categories("subject")
     title = f"{dataset.path.name}: {counted(len(dataset), noun)} of {counted(len(subjects), 'subject')}"
     if "signal" in fields:
         seconds = view.shapes("signal")[:, 1] / dataset.attrs["rate_hz"]
-        title += f", {_duration(seconds.sum())} at {dataset.attrs['rate_hz']:g} Hz, "
+        # Windows overlap, so their sum would mislead.
+        amount = f"{seconds[0]:g} s each" if "origin" in fields else _duration(seconds.sum())
+        title += f", {amount} at {dataset.attrs['rate_hz']:g} Hz, "
         title += counted(len(dataset.attrs["leads"]), "lead")
     sampled = spread(len(dataset), _MOST_SAMPLES)
     samples = [view.sample(int(position), copy=False) for position in sampled]
@@ -39,7 +51,7 @@ def draw_overview(dataset: Dataset) -> Figure:
     present = np.unique(codes)
     heights = [1.25 * len(present) + 0.5, 3]
     figure = new_figure(_WIDTH_INCHES, sum(heights) + 0.7, title)
-    above, below = figure.subfigures(2, height_ratios=heights)
+    above, below = stacked_areas(figure, heights)
     examples = above.subplots(len(present), squeeze=False)[:, 0]
     for panel, code in zip(examples, present, strict=True):
         # Paroxysmal AF is best seen where it starts or ends.
@@ -62,9 +74,10 @@ def draw_overview(dataset: Dataset) -> Figure:
         set_heading(third, f"AF{which}", _PANEL_INCHES)
     else:
         _draw_subjects(second, subject_codes, diagnoses, names, parts)
-        draw_histograms(third, [seconds[positions] / 60 for positions in parts.values()])
+        unit, size = time_unit(seconds.max())
+        draw_histograms(third, [seconds[positions] / size for positions in parts.values()])
         set_heading(third, "Length", _PANEL_INCHES)
-        third.set_xlabel("Minutes")
+        third.set_xlabel(unit.capitalize())
     _draw_intervals(by_rr, samples, dataset)
     set_heading(by_rr, f"Rhythm{which}", _PANEL_INCHES)
     marks = trace_keys(is_rr="rr" in fields)[1:] if (diagnoses != UNKNOWN).any() else []
@@ -73,9 +86,8 @@ def draw_overview(dataset: Dataset) -> Figure:
 
 
 def _duration(seconds: float) -> str:
-    if seconds >= 3600:
-        return f"{seconds / 3600:,.1f} hours"
-    return f"{seconds / 60:.1f} minutes" if seconds >= 120 else f"{seconds:.0f} seconds"
+    unit, size = time_unit(seconds)
+    return f"{seconds / size:,.1f} {unit}"
 
 
 def _af_share(sample: dict[str, Any]) -> float:

@@ -1,6 +1,7 @@
 """Drawing a batch of `Classification`: each stored image above what the model gets."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ _COLUMNS, _CELL_INCHES = 8, 1.55
 
 
 def draw_batch(batch: ShownBatch[Classification], settings: Settings) -> Figure:
-    x, classes = batch["x"], batch.dataset.fields["label"].classes or () if "y" in batch else ()
+    x, labels = batch["x"], batch.dataset.fields.get("label")
+    classes = (labels and labels.classes) or ()
     columns = min(_COLUMNS, len(batch))
     rows = math.ceil(len(batch) / columns)
     width = max(9, columns * _CELL_INCHES + 0.4)
@@ -31,7 +33,7 @@ def draw_batch(batch: ShownBatch[Classification], settings: Settings) -> Figure:
         (row, column), sample = divmod(place, columns), batch.stored(place)
         stored, given = (figure.add_subplot(cells[2 * row + below, column]) for below in (0, 1))
         stored_caption, caption = fitted(sample["key"], _CELL_INCHES - 0.15, 8), ""
-        if "y" in batch:
+        if "y" in batch and labels:
             y = batch["y"][place]
             label = int(y.argmax() if y.ndim else y)
             stored_caption += "\n" + _named(int(sample["label"]), classes, "label")
@@ -48,16 +50,18 @@ def draw_batch(batch: ShownBatch[Classification], settings: Settings) -> Figure:
 
 
 def _normalisation(task: Classification) -> tuple[NDArray[Any], NDArray[Any]]:
-    mean, std = (0.0,), (1.0,)
+    mean: Sequence[float] = [0.0]
+    std: Sequence[float] = [1.0]
     for step in task.steps:
         if isinstance(step, Normalize):
             statistics = task.statistics or {}
-            mean, std = step.mean or statistics["mean"], step.std or statistics["std"]  # type: ignore[assignment]
+            mean, std = step.mean or statistics["mean"], step.std or statistics["std"]
     return np.reshape(mean, (-1, 1, 1)), np.reshape(std, (-1, 1, 1))
 
 
 def _named(label: int, classes: tuple[str, ...], field: str) -> str:
-    return fitted(f"{field} = {label}: {classes[label] if 0 <= label < len(classes) else '?'}", _CELL_INCHES - 0.15, 8)
+    name = classes[label] if 0 <= label < len(classes) else "no class"
+    return fitted(f"{field} = {label}" + f" ({name})" * (name != str(label)), _CELL_INCHES - 0.15, 8)
 
 
 def _show(panel: Axes, image: NDArray[Any], caption: str) -> None:

@@ -81,7 +81,7 @@ def _cut(plane: NDArray[Any], y: int, x: int, side: int) -> NDArray[np.float64]:
 
 def _batch_columns(batch: ShownBatch[Splitting]) -> list[_Column]:
     blank, columns = [""] * len(batch), []
-    mixes = [" + ".join(f"{weight:.2f}" for weight in row) for row in batch.values.get("weights", ())]
+    mixes = [", ".join(f"{weight:.2f}" for weight in row) for row in batch.values.get("weights", ())]
     turns = [", ".join(name for bit, name in _SYMMETRIES if row & bit) for row in batch.values.get("symmetry", ())]
     for level, planes in enumerate(batch["input"].swapaxes(0, 1)[:_MOST_LEVELS]):
         heading, remarks = (f"input, level {level}", []) if level else ("input", [f"weights {mix}" for mix in mixes])
