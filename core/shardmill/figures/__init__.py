@@ -28,6 +28,8 @@ PALE = "#DDDDDD"
 
 # Of a usual letter, in units of the font's size.
 _LETTER_WIDTH = 0.62
+# Letters that are snapped to pixels come out up to this much wider than their outlines.
+_HINTING = 1.05
 _FONT_SETTINGS = ("font.family", "font.sans-serif", "font.serif", "font.monospace")
 
 
@@ -93,7 +95,7 @@ def fitted(text: object, inches: float, points: float = 10, most: int = 400) -> 
         # No letter is much wider than the font's size, and measuring is slow.
         if kept <= 3 or kept * points * 1.1 <= inches * 72:
             break
-        width = text_to_path.get_text_width_height_descent(shown, font, ismath=False)[0] / 72
+        width = text_to_path.get_text_width_height_descent(shown, font, ismath=False)[0] / 72 * _HINTING
         if width <= inches:
             break
         kept = max(3, min(kept - 1, int(kept * inches / width)))

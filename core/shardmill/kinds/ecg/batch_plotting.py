@@ -67,7 +67,7 @@ def _draw_leads(
     rate_hz, signal = batch.dataset.attrs["rate_hz"], batch["signal"][row]
     places = chosen_places(sample, rate_hz, settings)
     # A user's step may have changed the rate.
-    times = np.arange(signal.shape[-1]) * (sample["signal"].shape[1] / signal.shape[-1] / rate_hz)
+    times = np.arange(signal.shape[-1]) * (sample["signal"].shape[1] / signal.shape[-1]) / rate_hz
     shown = (times >= places[0] / rate_hz) & (times <= places[-1] / rate_hz)
     leads = zip(panels, batch.dataset.attrs["leads"], sample["signal"], signal, strict=False)
     for (left, right), name, stored, given in leads:

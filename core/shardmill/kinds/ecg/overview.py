@@ -63,7 +63,7 @@ def draw_overview(dataset: Dataset) -> Figure:
     by_diagnosis, second, third, by_rr = below.subplots(1, 4)
     draw_class_counts(by_diagnosis, parts, codes, names, _PANEL_INCHES)
     set_heading(by_diagnosis, "Diagnosis of the record", _PANEL_INCHES)
-    which = f", in {len(sampled):,} {noun}s" if len(sampled) < len(dataset) else ""
+    which = f", {len(sampled):,} sampled" if len(sampled) < len(dataset) else ""
     for panel in (by_diagnosis, second, third):
         panel.set_ylabel(f"{noun[0].upper()}{noun[1:]}s")
     if "origin" in fields:
@@ -71,7 +71,7 @@ def draw_overview(dataset: Dataset) -> Figure:
         draw_class_counts(second, parts, origin_codes, origins, _PANEL_INCHES)
         set_heading(second, "Origin", _PANEL_INCHES)
         _draw_shares(third, shares, sampled, parts)
-        set_heading(third, f"AF{which}", _PANEL_INCHES)
+        set_heading(third, f"Time in AF{which}", _PANEL_INCHES)
     else:
         _draw_subjects(second, subject_codes, diagnoses, names, parts)
         unit, size = time_unit(seconds.max())

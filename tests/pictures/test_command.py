@@ -1,0 +1,80 @@
+"""The flags, the config file and the refusals of `plot`."""
+
+import json
+from unittest import mock
+
+import pytest
+from typer.testing import CliRunner
+
+import shardmill
+from pictures.texts import figure_of
+from shardmill import ShardmillError
+from shardmill.reports import plotting
+from shardmill_cli.main import make_app
+
+CONFIG = """
+plot:
+  task: AfDetection
+  batch-size: 1
+  seed: 1
+task:
+  flip: 0
+  dtype: float16
+  reduction:
+  AfDetection:
+    flip: 1
+    label-smoothing: 0
+  Classification:
+    pad: 4
+"""
+
+
+def test_the_config_gives_the_parameters_of_the_task_and_a_flag_wins(made, tmp_path):
+    (tmp_path / "run.yaml").write_text(CONFIG)
+    arguments = ["plot", str(made["windows"]), "--config", str(tmp_path / "run.yaml"), "--seed", "5", "--json"]
+    with mock.patch.object(plotting, "save_figure") as save:
+        result = CliRunner().invoke(make_app(), arguments, catch_exceptions=False)
+    figure = save.call_args.args[0]
+    assert json.loads(result.stdout) == {"out": "plot.png"}
+    assert figure.get_suptitle().endswith("seed 5")
+    assert figure.axes[1].get_title("left") == "Batch: signal (1, 2, 3000) float16, flipped"
+    assert set(figure.axes[5].patches[0].get_data().values) <= {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("windows", {"task": "AfDetektion"}, "ecg data has no such task. Did you mean AfDetection?"),
+        ("trials", {"task": "Splitting"}, "Choose from: plain."),
+        ("records", {"task": "AfDetection"}, "made by `shardmill slice ecg`"),
+        ("windows", {"task": "AfDetection", "task_parameters": {"flipp": 1}}, "no parameter flipp. Did you mean flip?"),
+        ("windows", {"task": "AfDetection", "task_parameters": {"flip": "2"}}, "flip must be at most 1"),
+        ("windows", {"task": "AfDetection", "task_parameters": {"dtype": ["x"]}}, "dtype must be"),
+        ("windows", {"task": "AfDetection", "batch_size": 33}, "--batch-size must be at most 32"),
+        ("windows", {"task": len}, "task must be a name, or an instance of a task"),
+        ("windows", {"batch_size": 2}, "Name its task with --task."),
+        ("windows", {"split": "tset"}, "Did you mean test?"),
+        ("windows", {"sample": "nobody"}, "no sample has the key 'nobody'"),
+        ("windows", {"sample": "100000"}, "no sample at position 100000"),
+        ("windows", {"images": 3}, "--images does not apply to ecg data"),
+        ("records", {"sample": 0, "start": 100}, "--start must be below the 100 seconds"),
+        ("frames", {"task": "Splitting"}, "needs patch. Set it in the section `task` of --config."),
+        ("utterances", {"task": "MaskedReconstruction", "start": 9}, "--start must be below"),
+        ("trials", {"out": "a.gif"}, "ends in .png, .svg or .pdf"),
+    ],
+)
+def test_bad_input_is_refused_and_leaves_the_old_picture(name, options, message, made, tmp_path):
+    (tmp_path / "a.png").write_text("old")
+    with pytest.raises(ShardmillError) as refusal:
+        shardmill.plot(made[name], **{"out": tmp_path / "a.png", **options})
+    assert message in str(refusal.value)
+    assert (tmp_path / "a.png").read_text() == "old"
+
+
+def test_a_key_from_another_part_is_not_taken_for_a_position(tmp_path):
+    shardmill.write(tmp_path / "rows", ({"key": str(9 - n), "x": n} for n in range(10)))
+    shardmill.split(tmp_path / "rows", ratios="50,50")
+    assert figure_of(tmp_path / "rows", sample="2").get_suptitle() == "rows: 2"
+    assert figure_of(tmp_path / "rows", sample=2).get_suptitle() == "rows: 7"
+    with pytest.raises(ShardmillError, match="is not in the part train"):
+        figure_of(tmp_path / "rows", sample=min(shardmill.open(tmp_path / "rows", "test").keys), split="train")
