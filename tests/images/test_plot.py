@@ -13,13 +13,14 @@ def test_the_grid_has_each_class_and_the_bars_count_each_part(tmp_path):
     images, labels = write_cifar(tmp_path / "raw")
     _, dataset = built(tmp_path / "raw", tmp_path / "out")
     shardmill.split(dataset.path, ratios="80,20")
-    *cells, counts, _ = draw(dataset, None, GridSettings(images=10)).get_axes()
+    figure = draw(dataset, None, GridSettings(images=10))
+    *cells, counts, _ = figure.get_axes()
     assert [cell.get_title() for cell in cells] == NAMES
     for label, cell in enumerate(cells):
         assert np.array_equal(cell.images[0].get_array(), images[labels == label][0].transpose(1, 2, 0))
-    for part, bars in zip(("train", "valid", "test"), counts.containers, strict=True):
+    for part, bars, key in zip(("train", "valid", "test"), counts.containers, figure.legends[0].texts, strict=True):
         own = shardmill.open(dataset.path, part).column("label")
-        assert bars.get_label() == f"{part}: {len(own)}"
+        assert key.get_text() == f"{part}: {len(own)}"
         assert bars.datavalues.tolist() == np.bincount(own, minlength=10).tolist()
     *_, counts, _ = draw(shardmill.open(dataset.path, "valid"), None, GridSettings(images=1)).get_axes()
     assert [bars.get_label() for bars in counts.containers] == ["this part: 4"]

@@ -5,18 +5,17 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from shardmill.errors import counted
-from shardmill.figures import BLUE, COLOURS, GREEN, GREY, RED, new_figure, plain
+from shardmill.figures import BLUE, GREEN, GREY, RED, add_legend, new_figure, plain, stacked_areas
+from shardmill.figures.counts import class_codes, draw_class_counts, part_keys, parts_of
 from shardmill.kinds.images.settings import GridSettings
 from shardmill.kinds.images.statistics import histograms, image_shape, mean_and_std
-from shardmill.store.dataset import Dataset, view_of
-from shardmill.store.parts import DEFAULT_SPLIT, NO_PART, assignment_of
+from shardmill.store.dataset import Dataset
 
 _WIDTH_INCHES = 12
-_MOST_NAMED_CLASSES = 100
+_MOST_CLASSES_BESIDE = 50
 _MOST_HISTOGRAM_BYTES = 200_000_000
 _LEAST_PIXELS_FOR_EACH_VALUE = 200
 
@@ -37,8 +36,7 @@ def _labels(dataset: Dataset) -> tuple[NDArray[np.int64], list[str]]:
     """Return each image's place in a list of names, which ends in "no label" if any has none."""
     if "label" not in dataset.fields:
         return np.zeros(len(dataset), np.int64), ["no label"]
-    labels, names = dataset.column("label"), list(dataset.fields["label"].classes or ())
-    return np.where(labels < 0, len(names), labels), names + ["no label"] * bool((labels < 0).any())
+    return class_codes(dataset.column("label"), dataset.fields["label"].classes or (), "no label")
 
 
 def _draw_overview(dataset: Dataset, count: int) -> Figure:
@@ -49,12 +47,19 @@ def _draw_overview(dataset: Dataset, count: int) -> Figure:
     rows = math.ceil(len(shown) / columns)
     grid_inches = rows * (_WIDTH_INCHES / columns * min(max(height / width, 0.3), 2) + 0.15)
     title = f"{dataset.path.name}: {counted(len(dataset), 'image')} of {width} x {height}, "
-    figure = new_figure(_WIDTH_INCHES, grid_inches + 4, title + ("RGB" if channels == 3 else "grey"))
-    top, bottom = figure.subfigures(2, height_ratios=[grid_inches, 3.6])
+    # Many names need the whole width.
+    is_stacked = len(names) > _MOST_CLASSES_BESIDE
+    charts_inches = 6 if is_stacked else 3.6
+    figure = new_figure(_WIDTH_INCHES, grid_inches + charts_inches + 0.7, title + ("RGB" if channels == 3 else "grey"))
+    top, bottom = stacked_areas(figure, [grid_inches, charts_inches])
     _draw_grid(top, dataset.select(shown).column("image"), [names[label] for label in labels[shown]], rows, columns)
-    counts_panel, histogram_panel = bottom.subplots(1, 2, width_ratios=[3 if len(names) <= 30 else 5, 1.4])
-    _draw_counts(counts_panel, dataset, labels, names)
+    counts_panel, histogram_panel = bottom.subplots(2) if is_stacked else bottom.subplots(1, 2, width_ratios=[3, 1.4])
+    parts = parts_of(dataset)
+    draw_class_counts(counts_panel, parts, labels, names, _WIDTH_INCHES - 1 if is_stacked else 6.8)
+    counts_panel.set_title("Images of each class", fontsize="medium")
+    counts_panel.set_ylabel("Images")
     _draw_histograms(histogram_panel, dataset)
+    add_legend(figure, part_keys(parts))
     return figure
 
 
@@ -69,38 +74,6 @@ def _draw_grid(area: SubFigure, images: NDArray[np.uint8], titles: list[str], ro
     cells = area.add_gridspec(rows, columns)
     for place, (image, title) in enumerate(zip(images, titles, strict=True)):
         show_image(area.add_subplot(cells[divmod(place, columns)]), image, plain(title, 150 // columns))
-
-
-def _draw_counts(panel: Axes, dataset: Dataset, labels: NDArray[np.int64], names: list[str]) -> None:
-    view = view_of(dataset)
-    # One part may be of any split, so the default split says nothing about it.
-    is_whole = len(view) == view.storage.manifest.samples
-    assignment = assignment_of(view, DEFAULT_SPLIT) if is_whole else None
-    parts = {"all" if is_whole else "this part": labels}
-    if assignment is not None:
-        parts = {part: labels[assignment.positions(part)] for part in assignment.parts}
-        if (assignment.codes == NO_PART).any():
-            parts["in no part"] = labels[assignment.codes == NO_PART]
-    places, width = np.arange(len(names)), 0.8 / len(parts)
-    for number, (part, own) in enumerate(parts.items()):
-        counts, colour = np.bincount(own, minlength=len(names)), COLOURS[number % len(COLOURS)]
-        legend = f"{plain(part, 20).lstrip('_')}: {len(own):,}"
-        if len(names) <= _MOST_NAMED_CLASSES:
-            panel.bar(places - 0.4 + width * number, counts, width, align="edge", color=colour, label=legend)
-        else:
-            panel.plot(places, counts, drawstyle="steps-mid", linewidth=0.8, color=colour, label=legend)
-    if len(names) <= _MOST_NAMED_CLASSES:
-        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-        fits_level = len(names) * max(map(len, names)) <= 70
-        style = {} if fits_level else slant if len(names) <= 30 else {"rotation": 90, "fontsize": 6}
-        panel.set_xticks(places, [plain(name, 18) for name in names], **style)  # type: ignore[arg-type]
-    else:
-        panel.set_xlabel("Label")
-    panel.set(ylabel="Images", xlim=(-0.6, len(names) - 0.4))
-    panel.set_ylim(0, 1.2 * panel.get_ylim()[1])
-    panel.yaxis.set_major_locator(MaxNLocator(6, integer=True))
-    panel.set_title("Images of each class", fontsize="medium")
-    panel.legend(loc="upper right", ncols=min(len(parts), 5), fontsize="small")
 
 
 def _draw_histograms(panel: Axes, dataset: Dataset) -> None:
