@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from shardmill.errors import counted
-from shardmill.figures import BLUE, GREY, RED, SKY, new_figure, plain
+from shardmill.figures import BLUE, GREY, RED, SKY, fitted, new_figure
 from shardmill.kinds.captions.rows import chosen_rows, row_range
 from shardmill.kinds.captions.settings import CLIPS_A_VIDEO, MORE_CLIPS_HELD_OUT, TEXT_SLOTS, VIDEO_SLOTS, LimitSettings
 from shardmill.kinds.captions.tokens import tokenize
@@ -24,6 +24,13 @@ from shardmill.store.rows import Sample
 
 _MOST_CLIPS = 60
 _MOST_BARS = 80
+_ABOVE: dict[str, Any] = {
+    "loc": "lower center",
+    "bbox_to_anchor": (0.5, 1),
+    "ncols": 2,
+    "frameon": False,
+    "fontsize": 9,
+}
 
 
 class _Clip(NamedTuple):
@@ -91,7 +98,9 @@ def _draw_video(sample: Sample, limits: _Limits) -> Figure:
         if clip.rows is not None:
             panel.vlines(clip.rows * sample["seconds_per_row"], place + 0.06, place + 0.24, "black", linewidth=0.5)
         lost = len(tokenize(clip.sentence)) - limits.words
-        text = plain(" ".join(clip.sentence.split()), 135) + (f"  [{counted(lost, 'word')} cut]" if lost > 0 else "")
+        text = fitted(" ".join(clip.sentence.split()), 9.8, 9) + (
+            f"  [{counted(lost, 'word')} cut]" if lost > 0 else ""
+        )
         panel.text(0.006, place - 0.08, text, transform=panel.get_yaxis_transform(), fontsize=9, clip_on=True)
     times = [time for clip in clips for time in clip.timestamp]
     if "appearance" in sample:
@@ -166,7 +175,7 @@ def _ranks(panel: Axes, counts: Sequence[int], cut_off: int) -> None:
     label = f"count above {cut_off:,}: {sum(count > cut_off for count in counts):,} of {len(counts):,} words"
     panel.axhline(cut_off + 0.5, color=RED, linestyle="--", label=label)
     panel.set(xlabel="Rank of a training word", ylabel="Count")
-    panel.legend(loc="upper right")
+    panel.legend(**_ABOVE)
 
 
 def _leave_empty(panel: Axes, reason: str) -> None:
