@@ -24,7 +24,9 @@ GALLERY = {
 
 def main(folder):
     with tempfile.TemporaryDirectory() as scratch:
-        made = make_all(Path(scratch))
+        made = {
+            name: path.rename(path.with_name(f"synthetic-{name}")) for name, path in make_all(Path(scratch)).items()
+        }
         for name, (dataset, options) in GALLERY.items():
             with Image.open(shardmill.plot(made[dataset], out=Path(scratch, "full.png"), **options)) as picture:
                 # A palette makes the file a third of the size.

@@ -33,7 +33,9 @@ def test_an_ecg_overview_counts_each_part(name, made):
         assert sum(histogram_totals(panel_headed(figure, "Rhythm"))) == beats
     else:
         masks = [part.column("af_mask") for part in parts]
-        assert bars(figure, "Time in AF") == [np.bincount(mask.max(axis=1) + mask.min(axis=1)).tolist() for mask in masks]
+        assert bars(figure, "Time in AF") == [
+            np.bincount(mask.max(axis=1) + mask.min(axis=1)).tolist() for mask in masks
+        ]
 
 
 def test_an_overview_of_arrays_counts_each_part(made):

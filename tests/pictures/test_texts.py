@@ -96,7 +96,7 @@ def test_a_long_text_keeps_its_ends_and_fills_its_room(letter):
     figure.text(0, 0.5, fitted(f"ab{letter * 100_000}yz", 2))
     (line,) = drawn_lines(figure)
     assert (line.text[:2], line.text[-2:], line.text.count("…")) == ("ab", "yz", 1)
-    assert 170 < line.outline.get_extents().width < 215
+    assert 150 < line.outline.get_extents().width <= 200
 
 
 def test_a_matplotlibrc_neither_hands_keys_to_latex_nor_changes_the_picture(made, tmp_path):

@@ -130,7 +130,7 @@ def _draw_shares(panel: Axes, shares: NDArray[np.float64], sampled: NDArray[np.i
     if not known.any():
         leave_empty(panel, "no annotations")
         return
-    codes = np.where(shares <= 0, 0, np.where(shares < 0.999, 1, 2))
+    codes = np.where(shares <= 0, 0, np.where(shares < 1, 1, 2))
     within = {part: np.flatnonzero(np.isin(sampled, positions) & known) for part, positions in parts.items()}
     draw_class_counts(panel, within, codes, ["none", "in part", "throughout"], _PANEL_INCHES)
 
