@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+FAULTS ?= 1000
+JOBS ?= 2
 
-.PHONY: install demo test test-lowest lint reference pictures bench
+.PHONY: install demo test test-lowest lint reference pictures bench soak
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
@@ -38,3 +40,6 @@ pictures: $(READY)
 bench: $(READY)
 	set -e; for name in ecg loader speech captions images microscopy audits builds; do \
 		$(BIN)/python benchmarks/$$name.py --write; done
+
+soak: $(READY)
+	OMP_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m unattended.soak --count $(FAULTS) --jobs $(JOBS)

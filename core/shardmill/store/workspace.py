@@ -49,9 +49,10 @@ class Workspace:
         """Make the shards that are in place the dataset, and return whether it changed.
 
         `splits` are files to write, or with None to delete, along with it. All is written before
-        anything is renamed, so that a full disk changes nothing.
+        anything is renamed, so that a full disk changes nothing, and the manifest goes last, so that
+        a new one is never seen without its splits.
         """
-        changes = {self.root / MANIFEST: manifest.encode(), **(splits or {})}
+        changes = {**(splits or {}), self.root / MANIFEST: manifest.encode()}
         staged: dict[Path, Path | None] = {}
         for path, content in changes.items():
             if content is None:
@@ -70,8 +71,7 @@ class Workspace:
                 path.unlink(missing_ok=True)
             else:
                 rename(ready, path)
-        for folder in dict.fromkeys(path.parent for path in staged):
-            sync_folder(folder)
+            sync_folder(path.parent)
         return bool(staged)
 
     def sweep_shards(self, kept: Iterable[str]) -> None:
