@@ -9,6 +9,7 @@ from shardmill.errors import DataError
 from shardmill.settings import PathLike, shown_bytes
 
 MAX_TEXT_BYTES = 2_000_000_000
+_BLOCK_BYTES = 65_536
 
 # UTF-32 first: its little-endian mark begins with that of UTF-16.
 _MARKS = (
@@ -24,13 +25,16 @@ def read_bytes(path: PathLike, max_bytes: int = MAX_TEXT_BYTES) -> bytes:
     try:
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
-            # A pipe has no size, so the read is bounded as well.
-            content = b"" if size > max_bytes else file.read(size or max_bytes + 1)
+            blocks = [file.read(size)] if size <= max_bytes else []
+            # A pipe has no size. One read up to the limit would set that much memory aside.
+            while size <= max_bytes and (block := file.read(_BLOCK_BYTES)):
+                blocks.append(block)
+                size += len(block)
     except OSError as error:
         raise DataError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    if max(size, len(content)) > max_bytes:
+    if size > max_bytes:
         raise DataError(f"{path}: larger than the limit of {shown_bytes(max_bytes)}. Is it the right file?")
-    return content
+    return b"".join(blocks)
 
 
 def read_text(path: PathLike, max_bytes: int = MAX_TEXT_BYTES) -> str:

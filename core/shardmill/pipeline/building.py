@@ -1,6 +1,5 @@
 """A build from start to finish. Until the manifest is replaced, OUT is the old dataset."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,6 +18,7 @@ from shardmill.pipeline.options import BuildOptions
 from shardmill.pipeline.plan import Lot, plan_lots
 from shardmill.pipeline.produce import Mill
 from shardmill.pipeline.receipts import Receipt, combined, committed_receipts, save_receipt, sweep_receipts
+from shardmill.pipeline.records import encode_record
 from shardmill.pipeline.result import BuildResult
 from shardmill.pipeline.reuse import finished_lots
 from shardmill.pipeline.run import make_lots, still_valid
@@ -170,7 +170,7 @@ class _Build:
         kept = hash_files(files, self.files, remembered, workers, self._progress)
         kept.update(self._job.remembered)
         if self._options.writes and kept != remembered:
-            self._workspace.replace(memory, json.dumps(kept).encode())
+            self._workspace.replace(memory, encode_record(kept))
 
     def _accept(self, receipts: Sequence[Receipt]) -> Manifest:
         """Return the manifest of these lots, or raise DataError if they must not become the dataset."""

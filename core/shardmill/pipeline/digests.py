@@ -1,6 +1,5 @@
 """The content hashes of source files, remembered for as long as a file is untouched."""
 
-import json
 import os
 import stat
 import time
@@ -9,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from shardmill.pipeline.records import read_record
 from shardmill.pipeline.workers import Call, Tick, Workers
 from shardmill.settings import Progress
 from shardmill.store.hashing import file_checksum
@@ -49,10 +49,7 @@ def unreadable(file: str, error: OSError) -> str:
 
 
 def read_remembered(path: Path) -> dict[str, str]:
-    try:
-        remembered = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        return {}
+    remembered = read_record(path)
     return remembered if isinstance(remembered, dict) else {}
 
 

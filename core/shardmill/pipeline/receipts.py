@@ -1,6 +1,5 @@
 """What came of a lot. Receipts in .work let a build go on after a crash or a lost manifest."""
 
-import json
 import os
 import re
 from collections.abc import Collection, Iterable
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from shardmill.pipeline.records import encode_record, read_record
 from shardmill.store.manifest import Manifest, Shard, check_shard
 from shardmill.store.workspace import Workspace
 
@@ -85,12 +85,12 @@ def receipt_path(workspace: Workspace, lot_id: str) -> Path:
 def save_receipt(workspace: Workspace, receipt: Receipt, keys: Iterable[str]) -> None:
     read = [key for key in keys if key not in receipt.failed]
     saved = [vars(receipt), read, receipt.mtimes(workspace.root)]
-    workspace.replace(receipt_path(workspace, receipt.id), json.dumps(saved).encode())
+    workspace.replace(receipt_path(workspace, receipt.id), encode_record(saved))
 
 
 def load_receipt(workspace: Workspace, lot_id: str) -> Saved | None:
     try:
-        entry, keys, mtimes = json.loads(receipt_path(workspace, lot_id).read_bytes())
+        entry, keys, mtimes = read_record(receipt_path(workspace, lot_id))
         receipt = _checked(entry)
         return Saved(receipt, list(map(str, keys)), mtimes) if receipt.id == lot_id else None
     except _DAMAGE:

@@ -26,7 +26,9 @@ def finished_lots(
     finished, touched = {}, []
     for lot in lots:
         saved, receipt = load_receipt(workspace, lot.id), committed.get(lot.id)
-        if saved and (receipt is None or receipt.failed or not receipt.is_in_place(root)):
+        is_settled = receipt is not None and not receipt.failed and receipt.is_in_place(root)
+        # The saved one has a checksum, so it also mends a manifest that was tampered with.
+        if saved and (not is_settled or (not saved.receipt.failed and saved.receipt.is_in_place(root))):
             receipt = saved.receipt
         if receipt is not None and receipt.is_in_place(root):
             finished[lot.id] = receipt

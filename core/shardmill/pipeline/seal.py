@@ -4,15 +4,13 @@ Listing and planning cost many times what stats do. So a build over many files l
 command, every file and folder that it could have looked at, a digest of their stamps, and its result.
 """
 
-import json
 import os
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import shardmill
 from shardmill.errors import DataError
@@ -20,6 +18,7 @@ from shardmill.inputs.folders import folders_under
 from shardmill.pipeline.digests import SourceFiles, clock_tick_ns
 from shardmill.pipeline.job import Job
 from shardmill.pipeline.options import BuildOptions
+from shardmill.pipeline.records import encode_record, read_record
 from shardmill.pipeline.result import BuildResult
 from shardmill.settings import PathLike, Settings
 from shardmill.store.hashing import json_digest, new_checksum
@@ -50,9 +49,9 @@ def sealed_result(
 
 
 def _unbroken(workspace: Workspace, request: str) -> BuildResult | None:
-    with suppress(*_FAILURES, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        seal = json.loads((workspace.work / _SEAL).read_bytes())
-        if seal["request"] == request and seal["digest"] == _digest(seal["watched"], workspace, seal["result"]):
+    with suppress(*_FAILURES, ValueError, KeyError, TypeError, AttributeError):
+        seal = read_record(workspace.work / _SEAL)
+        if seal["request"] == request and seal["digest"] == _digest(seal["watched"], workspace):
             return BuildResult(**seal["result"])
     return None
 
@@ -62,18 +61,17 @@ def renew_seal(
 ) -> None:
     """Seal a build whose sources were listed after `listed_ns`, if nothing is left to try and none has changed."""
     content = None
-    # A kind may look for companions beside a file that it is given, and only folders show what is new.
-    if len(files.stamps) >= MIN_FILES and not (result.failed or result.waiting) and all(map(os.path.isdir, job.inputs)):
+    if len(files.stamps) >= MIN_FILES and not (result.failed or result.waiting):
         with suppress(*_FAILURES):
             watched = _watched(job, files)
             repeated = replace(result, shards_written=0, shards_reused=result.shards, changed=False, gone=[])
             seal = {
                 "request": _request(job.command, job.inputs, job.settings, options),
                 "result": asdict(repeated),
-                "digest": _digest(watched, workspace, asdict(repeated), settled_ns=listed_ns),
+                "digest": _digest(watched, workspace, settled_ns=listed_ns),
                 "watched": watched,
             }
-            content = json.dumps(seal).encode()
+            content = encode_record(seal)
     if content is None:
         (workspace.work / _SEAL).unlink(missing_ok=True)
     else:
@@ -94,6 +92,9 @@ def _watched(job: Job, files: SourceFiles) -> dict[str, str]:
     names: dict[str, list[str]] = {}
     # Our own code too: its results can be corrected without a release.
     loose = set(map(str, Path(shardmill.__file__).parent.rglob("*.py"))).union(files.stamps)
+    # A kind may look for companions beside a file that it is given.
+    for home in {path.parent for path in job.inputs if not path.is_dir()}:
+        loose.update([f"{home}/.", *(str(path) for path in home.iterdir() if path.is_file())])
     for path in job.listed_from():
         if not os.path.isdir(path):
             loose.add(str(path))
@@ -106,12 +107,9 @@ def _watched(job: Job, files: SourceFiles) -> dict[str, str]:
     return {folder: "/".join(listed) for folder, listed in names.items()}
 
 
-def _digest(
-    watched: Mapping[str, str], workspace: Workspace, result: Mapping[str, Any], settled_ns: int | None = None
-) -> str:
+def _digest(watched: Mapping[str, str], workspace: Workspace, settled_ns: int | None = None) -> str:
     """Digest the stamps of what is watched and of the dataset. Raise DataError if one is too new to trust."""
     checksum = new_checksum()
-    checksum.update(json.dumps([list(watched.items()), result]).encode())
     for folder, names in watched.items():
         stamps = _stamps(folder, names.split("/"))
         if settled_ns and (newest := max(stamp[2] for stamp in stamps)) + clock_tick_ns(newest) > settled_ns:
@@ -123,9 +121,18 @@ def _digest(
     return checksum.hexdigest()
 
 
-def _stamps(folder: PathLike, names: Iterable[str]) -> list[tuple[int, int, int, int]]:
+def _stamps(folder: PathLike, names: Sequence[str]) -> list[tuple[int, int, int, int]]:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         return [_STAMP(os.stat(name, dir_fd=descriptor)) for name in names]
+    except FileNotFoundError:
+        return [_stamp_if_any(name, descriptor) for name in names]
     finally:
         os.close(descriptor)
+
+
+def _stamp_if_any(name: str, folder: int) -> tuple[int, int, int, int]:
+    try:
+        return _STAMP(os.stat(name, dir_fd=folder))
+    except FileNotFoundError:
+        return 0, 0, 0, 0

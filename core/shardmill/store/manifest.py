@@ -2,12 +2,15 @@
 
 import json
 import re
+import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from shardmill.errors import DataError
+from shardmill.inputs.text import MAX_TEXT_BYTES
+from shardmill.settings import shown_bytes
 from shardmill.store.fields import TEXT, Field, FieldHint
 from shardmill.store.hashing import json_digest
 
@@ -146,10 +149,27 @@ class NewerFormatError(DataError):
     """The dataset was written by a later release, so it must be neither read nor replaced."""
 
 
+def check_plain_file(path: Path) -> None:
+    """Raise OSError if reading one of a dataset's JSON files could take for ever, or all memory."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_TEXT_BYTES:
+        raise OSError(0, f"not a plain file of at most {shown_bytes(MAX_TEXT_BYTES)}")
+
+
+def parse_document(content: bytes) -> Any:
+    """Parse what `encode_document` wrote. Raises ValueError, also for what it could not write again."""
+
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not JSON")
+
+    return json.loads(content, parse_constant=refuse)
+
+
 def read_manifest(root: Path) -> Manifest:
     """Read and check a dataset's manifest, or raise DataError."""
     path = root / MANIFEST
     try:
+        check_plain_file(path)
         content = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         if (root / ".work").is_dir():
@@ -157,9 +177,9 @@ def read_manifest(root: Path) -> Manifest:
         cause = f"has no {MANIFEST}, so it is no dataset" if root.exists() else "no such folder"
         raise DataError(f"{root}: {cause}. Give the OUT folder of `shardmill preprocess` or `slice`.") from None
     except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
+        raise DataError(f"{path}: cannot be read ({error.strerror}). Check the file and its permissions.") from None
     try:
-        return _parse(json.loads(content), path)
+        return _parse(parse_document(content), path)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise DataError(f"{path}: damaged, or not a shardmill manifest ({cause}). Build the dataset again.") from None
@@ -210,6 +230,8 @@ def check_shard(shard: Shard) -> None:
     """Raise ValueError, KeyError or TypeError unless the entry names a plausible file of the dataset."""
     if not SHARD_FILE.fullmatch(shard["file"]):
         raise ValueError(f"{shard['file']!r} is not the name of a shard")
+    if shard["file"] != f"shards/{shard['checksum']}.h5" or not isinstance(shard["first_key"], str):
+        raise ValueError(f"{shard['file']} has another's checksum, or no first key")
     counts = (shard["samples"], shard["bytes"])
     if not all(type(count) is int for count in counts) or not 0 < counts[0] <= counts[1] < 2**48:
         raise ValueError(f"{shard['file']} has an impossible size")

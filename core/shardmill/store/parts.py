@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import DataError, UsageError
-from shardmill.store.manifest import checked_summary, encode_document
+from shardmill.store.manifest import check_plain_file, checked_summary, encode_document, parse_document
 from shardmill.store.view import View
 
 DEFAULT_SPLIT = "default"
@@ -70,7 +70,8 @@ def read_split(root: Path, name: str, *, with_parts: bool = True) -> Split | Non
     """Return a split, or None if there is none. Without its parts, that takes the same time at any size."""
     path = split_path(root, name)
     try:
-        document = {"grown": False, **(json.loads(path.read_bytes()) if with_parts else _head(path))}
+        check_plain_file(path)
+        document = {"grown": False, **(parse_document(path.read_bytes()) if with_parts else _head(path))}
         split = Split(**{entry.name: document[entry.name] for entry in fields(Split)})
         groups = list(chain.from_iterable(split.parts.values()))
         if not all(NAME.fullmatch(part) and isinstance(listed, list) for part, listed in split.parts.items()):
@@ -83,7 +84,7 @@ def read_split(root: Path, name: str, *, with_parts: bool = True) -> Split | Non
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from None
+        raise DataError(f"{path}: cannot be read ({error.strerror}). Check the file and its permissions.") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise DataError(f"{path}: damaged ({cause}). Restore it, or delete it and split again.") from None

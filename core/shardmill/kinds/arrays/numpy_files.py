@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 import zipfile
 from contextlib import ExitStack
 from functools import cache
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import DataError
+from shardmill.inputs.npy import read_npy_header
 from shardmill.kinds.arrays.stored import Contents, Refused, Stored
 
 NPY_FIELD = "data"
@@ -36,19 +36,11 @@ def npz_contents(path: str, stack: ExitStack) -> Contents:
 
 
 def _stored(path: str, file: IO[bytes], size: int, *, may_map: bool) -> Stored | Refused:
-    version = np.lib.format.read_magic(file)
-    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    with warnings.catch_warnings():
-        # NumPy warns that a header from Python 2 is slow to parse.
-        warnings.simplefilter("ignore", UserWarning)
-        shape, by_columns, dtype = read_header(file)
-    if version >= (3, 0) and dtype.names:
-        # This version differs from 2.0 only in that the names are UTF-8, not Latin-1.
-        dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
+    shape, by_columns, dtype = read_npy_header(file)
     if dtype.hasobject:
         return Refused("is an object array, and loading one could run code. Save arrays of numbers or texts")
     promised, found = math.prod(shape) * dtype.itemsize, size - file.tell()
-    if promised > found or min(shape, default=0) < 0:
+    if promised > found:
         raise DataError(f"{path}: {found:,} bytes of values, but its header promises {promised:,}. Copy it again.")
 
     def following(shape: tuple[int, ...]) -> NDArray[Any]:

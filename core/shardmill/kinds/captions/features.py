@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import DataError
+from shardmill.inputs.npy import read_npy_header
 
 _AXES = {2: "(rows, width)", 3: "(rows, regions, width)"}
 
@@ -41,10 +42,8 @@ def width_of(path: str, member: str | None) -> int | None:
     """Return the width that a file's header states, or None if it is unusable: reading it will say why."""
     try:
         with _opened(path, member) as file:
-            version = np.lib.format.read_magic(file)
-            header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
             rank = 2 if member is None else 3
-            shape = _without_unit_axes(header(file)[0], rank)
+            shape = _without_unit_axes(read_npy_header(file)[0], rank)
     except DataError:
         return None
     return shape[-1] if len(shape) == rank else None
@@ -71,6 +70,8 @@ def as_stored(values: NDArray[Any], dtype: str, path: str) -> NDArray[Any]:
 
 def _read(path: str, member: str | None, rank: int, axes: str) -> NDArray[Any]:
     with _opened(path, member) as file:
+        read_npy_header(file)
+        file.seek(0)
         values = np.lib.format.read_array(file, allow_pickle=False)
     shape = _without_unit_axes(values.shape, rank)
     what = f"{path}: {member}" if member else f"{path}:"
@@ -102,5 +103,5 @@ def _opened(path: str, member: str | None) -> Iterator[IO[bytes]]:
                 raise DataError(f"{path}: has no array {member!r}. Save it with numpy.savez(x=..., scores=...).")
             with archive.open(f"{member}.npy") as inner:
                 yield inner
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, MemoryError, OverflowError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(f"{path}: is not a whole NumPy file of numbers ({error}). Copy or save it again.") from None

@@ -108,5 +108,5 @@ def read_pickled_dict(stream: IO[bytes], file: str) -> dict[str, Any]:
     except Exception as error:
         if isinstance(error, EOFError) or "truncated" in str(error):
             raise cut_short(file, "the pickle ends early") from None
-        cause = str(error)[:100] or type(error).__name__
+        cause = "it asks for more memory than there is" if isinstance(error, MemoryError) else str(error)[:100]
         raise DataError(f"{file}: is damaged, or not a CIFAR pickle ({cause}). Download it again.") from None

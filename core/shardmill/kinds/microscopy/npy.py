@@ -2,21 +2,17 @@
 
 import math
 import os
-import tokenize
-
-from numpy.lib import format as npy_format
 
 from shardmill.errors import DataError
+from shardmill.inputs.npy import read_npy_header
 from shardmill.kinds.microscopy.layout import Stack, cut_off_error, fit_axes, mapped_reader
 
 
 def npy_stack(path: str, axes: str | None) -> Stack:
     with open(path, "rb") as file:
         try:
-            is_first_version = npy_format.read_magic(file) == (1, 0)
-            read_header = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
-            shape, fortran_order, dtype = read_header(file)
-        except (ValueError, tokenize.TokenError):
+            shape, fortran_order, dtype = read_npy_header(file)
+        except ValueError:
             raise cut_off_error(path, "its header cannot be read") from None
         offset = file.tell()
     if dtype.hasobject:
