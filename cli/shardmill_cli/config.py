@@ -1,5 +1,6 @@
 """`--config FILE`: YAML with a section for each command."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,8 @@ def config_options(path: str, words: str, known: Mapping[str, Parameter]) -> dic
     # A name without a value leaves the default.
     options = {names[name]: value for name, value in given.items() if value is not None}
     for name, value in options.items():
+        if known[name].type is str and not isinstance(value, str):
+            raise UsageError(f"{path}: {name} must be text, but YAML reads it as a list or table. Put it in quotes.")
         converted(value, known[name], f"{path}: {name.rstrip('_')}")
     return options
 
@@ -88,8 +91,12 @@ def _load(path: str) -> Any:
         return {name: value for name, value in merged.items() if name not in map(_spelling, own)} | own
 
     try:
-        root = yaml.compose(read_text(path, MAX_CONFIG_BYTES), yaml.SafeLoader)
-        return None if root is None else convert(root)
+        # Text that is copied from a web page is often indented with no-break spaces.
+        text = re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), read_text(path, MAX_CONFIG_BYTES))
+        documents = [content for content in map(convert, yaml.compose_all(text, yaml.SafeLoader)) if content]
+        if len(documents) > 1:
+            raise UsageError(f"{path}: holds several documents. Delete the `---` lines between its sections.")
+        return documents[0] if documents else None
     except DataError as error:
         raise UsageError(*error.args) from None
     except RecursionError:

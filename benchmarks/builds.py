@@ -1,0 +1,145 @@
+"""What a nightly run costs: start-up, a run with nothing to do, one more source, and ten times the sources."""
+
+import io
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from functools import partial
+
+import numpy as np
+
+import shardmill
+from harness import SHARED, Row, arguments, cores, peak_megabytes, race, report, scratch, shardmill_command, timed
+
+AUDIO = SHARED / "data" / "speech" / "LibriSpeech"
+
+
+def write_tiny_arrays(folder, numbers):
+    """Write a .npy file of 64 values for each number, a thousand to a folder."""
+    saved = io.BytesIO()
+    np.save(saved, np.zeros(64, np.float32))
+    header = saved.getvalue()[:-256]
+    paths = []
+    for number in numbers:
+        paths.append(folder / f"{number // 1000:03}" / f"{number:06}.npy")
+        paths[-1].parent.mkdir(parents=True, exist_ok=True)
+        paths[-1].write_bytes(header + np.full(64, number, np.float32).tobytes())
+    return list(map(str, paths))
+
+
+def copy_utterances(folder, numbers, mark=""):
+    """Copy the real LibriSpeech utterances in turn, under new names."""
+    real = sorted(AUDIO.rglob("*.flac"))
+    folder.mkdir(exist_ok=True)
+    for number in numbers:
+        shutil.copyfile(real[number % len(real)], folder / f"{number:05}{mark}.flac")
+
+
+def command(kind, source, *flags):
+    return shardmill_command("preprocess", kind, source, f"{source}-out", "--jobs", 1, "--json", *flags)
+
+
+def seconds(words, **expected):
+    """Time a whole command, and check its result."""
+    start = time.perf_counter()
+    printed = subprocess.check_output(words)
+    elapsed = time.perf_counter() - start
+    if expected and not expected.items() <= (result := json.loads(printed)).items():
+        raise RuntimeError(f"expected {expected}, but got {result}")
+    return elapsed
+
+
+def full_build(words):
+    """Return the seconds and the peak megabytes of a build from nothing."""
+    shutil.rmtree(words[4], ignore_errors=True)
+    os.sync()
+    start = time.perf_counter()
+    peak = peak_megabytes(*words)
+    return time.perf_counter() - start, peak
+
+
+def stat_all(paths):
+    for path in paths:
+        os.stat(path)
+
+
+def growth_rows(what, small, large):
+    return [
+        Row(f"time, {what}", large[0], "s", "a tenth of them", small[0], 10, at_most=True),
+        Row(f"peak memory, {what}", large[1], "MB", "a tenth of them", small[1], 1.25, at_most=True),
+    ]
+
+
+def help_rows(rounds):
+    rivals = {"ours": shardmill_command("--help"), "typer": [sys.executable, "-c", "import typer"]}
+    times = race({name: partial(seconds, words) for name, words in rivals.items()}, rounds)
+    return [Row("`--help`", 1000 * times["ours"], "ms", "`import typer`", 1000 * times["typer"], 3, at_most=True)]
+
+
+def many_files_rows(folder, count, rounds):
+    one, few, many = (command("arrays", folder / name, "--shard-size", "1MB") for name in ("one", "few", "many"))
+    write_tiny_arrays(folder / "one", [0])
+    write_tiny_arrays(folder / "few", range(count // 10))
+    paths = write_tiny_arrays(folder / "many", range(count))
+    _, small, large = map(full_build, (one, few, many))
+    times = race(
+        {
+            "ours": partial(seconds, many, samples=count, changed=False),
+            "start-up": partial(seconds, one, samples=1, changed=False),
+            "loop": partial(timed, stat_all, paths),
+        },
+        rounds,
+    )
+    write_tiny_arrays(folder / "many", [count])
+    files, beyond = f"{count:,} tiny files", times["ours"] - times["start-up"]
+    return [
+        Row(f"nothing to do, {files}", times["ours"], "s"),
+        Row("the same, less start-up", beyond, "s", "a loop of `os.stat`", times["loop"], 3, at_most=True),
+        Row(f"one file added to {files}", seconds(many, samples=count + 1), "s", "full build", large[0]),
+        *growth_rows(files, small, large),
+    ]
+
+
+def utterance_rows(folder, count, rounds):
+    few, many = (command("speech", folder / name, "--shard-size", "8MB") for name in ("some", "utterances"))
+    copy_utterances(folder / "some", range(count // 10))
+    copy_utterances(folder / "utterances", range(count))
+    small, large = map(full_build, (few, many))
+    shards = shardmill.inspect(many[4])["shards"]
+    if shards < count // 10:
+        raise RuntimeError(f"only {shards} shards")
+    added = itertools.count(1)
+
+    def add_one():
+        number = next(added)
+        # Spread through the dataset, since a shard's size decides the cost.
+        copy_utterances(folder / "utterances", [number * 389 % count], "-new")
+        return seconds(many, samples=count + number)
+
+    times = race({"added": add_one, "idle": partial(seconds, many, changed=False)}, rounds)
+    what, beyond = f"{count:,} utterances", times["added"] - times["idle"]
+    return [
+        Row(f"one added to {what} in {shards} shards", times["added"], "s", "full build", large[0], 0.05, at_most=True),
+        Row("the same, less a run with nothing to do", beyond, "s", "full build", large[0]),
+        *growth_rows(what, small, large),
+    ]
+
+
+def main():
+    options = arguments(__doc__)
+    files, utterances, rounds = (2500, 30, 1) if options.quick else (100_000, 1000, 7)
+    # As after an installation, whose modules are compiled.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    with scratch() as folder, cores(1):
+        rows = (
+            help_rows(3 * rounds) + many_files_rows(folder, files, rounds) + utterance_rows(folder, utterances, rounds)
+        )
+    report("builds", rows, write=options.write)
+
+
+if __name__ == "__main__":
+    main()
