@@ -28,9 +28,10 @@ def config_options(path: str, words: str, known: Mapping[str, Parameter]) -> dic
     # A name without a value leaves the default.
     options = {names[name]: value for name, value in given.items() if value is not None}
     for name, value in options.items():
-        if known[name].type is str and not isinstance(value, str):
+        result = converted(value, known[name], f"{path}: {name.rstrip('_')}")
+        # Such as the pattern [a-z], which would otherwise pass as the text "['a-z']".
+        if not isinstance(value, str) and result == str(value):
             raise UsageError(f"{path}: {name} must be text, but YAML reads it as a list or table. Put it in quotes.")
-        converted(value, known[name], f"{path}: {name.rstrip('_')}")
     return options
 
 
@@ -91,8 +92,12 @@ def _load(path: str) -> Any:
         return {name: value for name, value in merged.items() if name not in map(_spelling, own)} | own
 
     try:
-        # Text that is copied from a web page is often indented with no-break spaces.
-        text = re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), read_text(path, MAX_CONFIG_BYTES))
+        text = read_text(path, MAX_CONFIG_BYTES)
+        # Defaults in place of the lost settings would rebuild the dataset.
+        if not text.strip():
+            raise UsageError(f"{path}: is empty. Restore it, or leave out --config.")
+        # Text that is copied from a web page often has no-break spaces where YAML needs plain ones.
+        text = re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
         documents = [content for content in map(convert, yaml.compose_all(text, yaml.SafeLoader)) if content]
         if len(documents) > 1:
             raise UsageError(f"{path}: holds several documents. Delete the `---` lines between its sections.")

@@ -72,7 +72,7 @@ _CLEAN = "preprocess:\n  jobs: 2\n  annotator: no\n"
         _CLEAN.encode("utf-16"),
         f"# nightly\n---\n\n{_CLEAN}\n...\n",
         f"{_CLEAN}---\n",
-        _CLEAN.replace("  ", "\xa0\xa0"),
+        _CLEAN.replace(" ", "\xa0"),
         "Preprocess ECG:\n    --Jobs: '2'  \n    ANNOTATOR: no # not false\n",
         "preprocess:\n  jobs: 9\n  ecg:\n    jobs: 2\n    annotator: no\n    limit:\n",
         "slice: &shared\n  jobs: 2\npreprocess:\n  <<: *shared\n  annotator: no\n",
@@ -88,6 +88,7 @@ def test_other_ways_to_write_it(text, tmp_path):
     [
         ("preproces:\n  jobs: 2", "Did you mean preprocess"),
         ("preprocess:\n  jobs: 2\n---\nslice:\n  jobs: 2", "several documents"),
+        ("\n", "is empty"),
         ("jobs: 2", "jobs is not a command"),
         ("preprocess:\n  jobs:2", "a space after each colon"),
         ("preprocess:\n\tjobs: 2", "line 2.*not tabs"),
