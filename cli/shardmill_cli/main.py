@@ -39,8 +39,16 @@ def make_app() -> typer.Typer:
     return app
 
 
+def _open_closed_streams() -> None:
+    """A daemon may start us without them. Their numbers must not go to files that libraries would then print into."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
+
+
 def main() -> None:
     exit_on_signals()
+    _open_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -108,13 +108,12 @@ def test_a_claim_past_a_limit_is_refused_within_the_caps(sample, inflate, messag
     assert path.name in str(refusal.value) and "MemoryError" not in str(refusal.value)
 
 
-@pytest.mark.parametrize(("has_chunks", "message"), [(False, "never written"), (True, r"4\.0 GB")])
-def test_a_small_hdf5_file_with_an_array_of_terabytes_is_refused(has_chunks, message, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("side", "message"), [(10**6, "never written"), (35_000, r"4\.0 GB")])
+def test_a_small_hdf5_file_with_an_array_of_gigabytes_is_refused(side, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with h5py.File("a.h5", "w") as file:
-        array = file.create_dataset("x", (10**6, 10**6), "f4", chunks=(10**4, 10**4), compression="gzip")
-        for row, column in np.ndindex(100, 100) if has_chunks else ():
-            array.id.write_direct_chunk((row * 10**4, column * 10**4), b"x")
+        array = file.create_dataset("x", (side, side), "f4", chunks=(10**4, 10**4), compression="gzip")
+        array.id.write_direct_chunk((0, 0), bytes(10**7))
     with pytest.raises(DataError, match=rf"a\.h5.*{message}"), capped(seconds=3):
         preprocess("arrays", "a.h5")()
 

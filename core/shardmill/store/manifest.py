@@ -6,6 +6,7 @@ import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import UnionType
 from typing import Any, NotRequired, TypedDict
 
 from shardmill.errors import DataError
@@ -208,13 +209,26 @@ def _parse(document: dict[str, Any], path: Path) -> Manifest:
         shards=document["shards"],
         fingerprint=str(document["fingerprint"]),
         attrs=dict(document["attrs"]),
-        roles=dict(document["roles"]),
-        recipe=dict(document["recipe"]),
+        roles=typed(document["roles"], group=str | None, stratify=str | None, content=list, channel_axes=dict),
+        recipe=typed(document["recipe"], command=str, sources=list, parameters=dict, checksums=dict),
         skipped=[{"key": str(entry["key"]), "reason": str(entry["reason"])} for entry in document["skipped"]],
-        notes=[dict(note) for note in document["notes"]],
+        notes=[_note(**typed(note, message=str, count=int, examples=list)) for note in document["notes"]],
         summary=checked_summary(document.get("summary", {})),
         build=[dict(receipt) for receipt in document["build"]],
     )
+
+
+def typed(table: dict[str, Any], **types: type | UnionType) -> dict[str, Any]:
+    """Return a table, or raise ValueError if one of the named entries has another type. A list must hold texts."""
+    for name in table.keys() & types.keys():
+        value = table[name]
+        if not isinstance(value, types[name]) or (type(value) is list and not all(type(item) is str for item in value)):
+            raise ValueError(f"{name} has a value of the wrong type")
+    return table
+
+
+def _note(message: str, count: int, examples: list[str], **_: Any) -> dict[str, Any]:
+    return {"message": message, "count": count, "examples": examples}
 
 
 def checked_summary(summary: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import DataError, UsageError
-from shardmill.store.manifest import check_plain_file, checked_summary, encode_document, parse_document
+from shardmill.store.manifest import check_plain_file, checked_summary, encode_document, parse_document, typed
 from shardmill.store.view import View
 
 DEFAULT_SPLIT = "default"
@@ -78,8 +78,9 @@ def read_split(root: Path, name: str, *, with_parts: bool = True) -> Split | Non
             raise ValueError("a part is not a list with a plain name")
         if {type(split.by), *map(type, groups)} != {str} or len(set(groups)) < len(groups):
             raise ValueError("groups must be texts, each in one part")
-        if not isinstance(split.recipe, dict):
-            raise ValueError("its recipe is no table")
+        typed(split.recipe, by=str, stratify=str, folds=int, content=list | None, **{"from": list})
+        if split.recipe.get("folds", 0) > 1000:
+            raise ValueError("an impossible number of folds")
         checked_summary(split.summary)
     except FileNotFoundError:
         return None
