@@ -150,14 +150,14 @@ def test_features_cross_to_a_device_without_their_padding(cut, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
-def test_wide_features_are_padded_alike_by_one_thread_and_by_several(cut, tmp_path, monkeypatch, recurrent):
+def test_wide_features_are_padded_alike_row_by_row_and_in_stretches(cut, tmp_path, monkeypatch, recurrent):
     options = synthetic.write_corpus(tmp_path)
     synthetic.write_features(tmp_path / "feats", synthetic.ROWS, 512, detections=True)
     preprocess(tmp_path / "train.json", tmp_path / "wide", **options)
     cut(tmp_path / "wide", recurrent=recurrent)
     loader, passes = shardmill.Loader(shardmill.open(tmp_path / "clips"), 1, task=Captioning()), []
-    for threads in (2, 1):
-        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+    for least_width in (2**30, 2048):
+        monkeypatch.setattr("shardmill.loading.gathering._WIDE_ROW_BYTES", least_width)
         passes.append([])
         for batch in loader:
             passes[-1].append(batch["detect_feature"].clone())
