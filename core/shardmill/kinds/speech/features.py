@@ -14,7 +14,7 @@ from shardmill.store.hashing import hash_labels
 Floats = NDArray[np.float32]
 
 _EPSILON = 2.0**-23
-_BLOCK_VALUES = 128 * 512
+_BLOCK_VALUES = 256 * 512
 _BAND_FILTERS = 16
 
 
