@@ -272,6 +272,9 @@ def test_old_and_present_coot_files_give_the_same_videos(build_coot, tmp_path):
     write_json(tmp_path / "coot.json", {"vid_ids": names, "clip_nums": counts, "clip_ids": clip_ids})
     assert build_coot().shards_written
     np.testing.assert_equal(list(shardmill.open(tmp_path / "videos")), present)
+    assert not build_coot().changed
+    write_json(tmp_path / "coot.json", {"vid_ids": names, "clip_nums": counts, "clip_ids": clip_ids[::-1]})
+    assert build_coot().changed
 
 
 def test_coot_files_that_do_not_fit_are_found(build_coot, tmp_path):

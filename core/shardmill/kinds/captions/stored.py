@@ -69,7 +69,8 @@ class RecurrentClips(SingleClips):
         self.numbers = (steps * self.is_real).reshape(-1).tolist()
 
     def values(self, field: str) -> NDArray[Any]:
-        return self._end_to_end(field)[self._order]
+        values: NDArray[Any] = self._end_to_end(field)[self._order]
+        return values
 
     def rows(self, field: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         column = self._storage.column(field)

@@ -42,6 +42,7 @@ def preprocess(
             read=partial(read_video, settings, listing.widths),
             estimate=lambda source, size: size * shrink,
             identity=listing.widths,
+            consulted=[path.with_suffix(".json") for path in settings.coot],
             fields={
                 "timestamps": FieldHint(unit="s", varying=(0,)),
                 "seconds_per_row": FieldHint(unit="s"),
