@@ -12,7 +12,7 @@ from pictures.generated import make_all
 MIXING = {"patch": 64, "flip_rotate": True, "alpha_ranges": [(0.3, 0.7)] * 2}
 AUGMENTING = {"pad": 4, "flip": 0.5, "normalize": True}
 GALLERY = {
-    "ecg-batch": ("windows", {"task": "AfDetection", "batch_size": 2, "seed": 0}),
+    "ecg-batch": ("windows", {"task": "AfDetection", "batch_size": 2, "seed": 114}),
     "ecg-overview": ("windows", {}),
     "arrays-overview": ("trials", {}),
     "speech-batch": ("utterances", {"task": "MaskedReconstruction", "batch_size": 2}),

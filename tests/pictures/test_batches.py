@@ -92,9 +92,9 @@ def test_a_task_of_the_user_is_drawn_under_any_names_and_left_as_it_was(made):
     assert "x" in first_batch(shardmill.open(made["windows"]), 1, task)
 
 
-def test_a_task_that_drops_what_its_picture_needs_names_a_way_that_works(made):
+def test_a_task_that_drops_what_its_picture_needs_is_refused_but_a_bare_one_is_drawn(made):
     task = ecg.AfDetection().then(lambda batch: {"ecg": batch["signal"]})
-    with pytest.raises(UsageError, match=r"no 'signal' to draw.*shardmill.Task\(task.steps\)"):
+    with pytest.raises(UsageError, match=r"no 'signal' to draw.*rename"):
         figure_of(made["windows"], task=task)
     figure = figure_of(made["windows"], task=shardmill.Task(task.steps), batch_size=1)
     assert figure.axes[-1].get_title("left") == "batch ecg: (2, 3000) float32"

@@ -48,6 +48,19 @@ def test_an_overview_of_arrays_counts_each_part(made):
     assert bars(figure_of(made["trials"], split="valid"), "label") == bars(figure, "label")[1:2]
 
 
+def test_more_parts_than_colours_are_pooled_and_fit_the_legend(tmp_path):
+    shardmill.write(tmp_path / "rows", ({"key": f"{n}", "x": n % 2} for n in range(100)))
+    shardmill.split(tmp_path / "rows", ratios=",".join(["train=10", *(f"held_out_hospital_{n}=10" for n in range(9))]))
+    figure, _ = checked_plot(tmp_path / "rows")
+    assert [key.get_text() for key in figure.legends[0].texts[6:]] == ["held_out_hospital_5: 10", "other parts: 30"]
+
+
+def test_large_values_that_differ_little_get_different_ticks():
+    figure = Figure()
+    draw_array(figure.subplots(), "time", 1.7e9 + np.arange(9), "s", 5)
+    assert {"1700000000", "1700000008"} <= {line.text for line in drawn_lines(figure)}
+
+
 def test_odd_fields_are_drawn(tmp_path):
     samples = [
         {"key": f"{n}", "class": n % 3 - 1, "text": f"word{min(n, 25)}", "holes": np.array([np.nan, np.inf, n])}

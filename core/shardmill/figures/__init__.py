@@ -61,9 +61,12 @@ def set_heading(panel: Axes, text: str, inches: float) -> None:
 
 
 def add_legend(figure: Figure, keys: Sequence[Artist]) -> None:
-    """Put a legend in one row below everything, where it hides no data."""
-    if keys:
-        figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
+    """Put a legend below everything, where it hides no data, in as few rows as fit."""
+    for columns in range(len(keys), 0, -1):
+        legend = figure.legend(handles=keys, loc="outside lower center", ncols=columns, frameon=False)
+        if columns == 1 or legend.get_window_extent().width < 0.98 * figure.bbox.width:
+            return
+        legend.remove()
 
 
 def ticks(most: int, *, whole: bool = False) -> MaxNLocator:

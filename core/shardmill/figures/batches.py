@@ -41,7 +41,7 @@ class ShownBatch(Generic[AnyTask]):
         if name not in self.values:
             raise UsageError(
                 f"The steps of this {type(self.task).__name__} leave no {name!r} to draw. "
-                "To see whatever they do give, plot shardmill.Task(task.steps)."
+                "Keep it in the batch, and give it another name with rename() if need be."
             )
         return self.values[name]
 

@@ -41,7 +41,7 @@ def parts_of(dataset: Dataset) -> Parts:
 def part_keys(parts: Parts) -> list[Artist]:
     """Return the legend's entries for the charts of this module."""
     return [
-        Patch(color=colour, label=f"{plain(part, 80 // max(len(parts), 4) - 2)}: {len(positions):,}")
+        Patch(color=colour, label=f"{plain(part, 20)}: {len(positions):,}")
         for (part, positions), colour in zip(parts.items(), COLOURS, strict=False)
     ]
 

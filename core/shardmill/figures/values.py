@@ -121,7 +121,7 @@ def _draw_lines(panel: Axes, values: NDArray[Any], measure: str) -> None:
     panel.set(xlabel="Index", ylabel=measure)
     panel.yaxis.set_major_locator(ticks(5))
     # An offset would be written where the heading is.
-    panel.yaxis.set_major_formatter(lambda value, _: f"{value:.9g}".replace("-", "\N{MINUS SIGN}"))
+    panel.yaxis.set_major_formatter(lambda value, _: f"{value:.13g}".replace("-", "\N{MINUS SIGN}"))
     if len(lines) > 1:
         style: dict[str, Any] = {"fontsize": 8, "title_fontsize": 8, "frameon": False, "handlelength": 1}
         panel.legend(title=noun, loc="upper left", bbox_to_anchor=(1, 1), labelspacing=0.2, borderaxespad=0.2, **style)

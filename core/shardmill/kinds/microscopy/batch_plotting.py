@@ -37,7 +37,9 @@ def draw_batch(batch: ShownBatch[Splitting], settings: Settings) -> Figure:
     frames = {int(frame): whole.sample(int(frame), copy=False) for frame in np.unique(batch["origins"][..., 0])}
     columns = [*_stored_columns(batch, frames), *_batch_columns(batch)]
     width = max(9, (len(columns) + 1) * _CELL_INCHES + 0.3)
-    figure = new_figure(width, len(batch) * (_CELL_INCHES + 0.1) + 1.5, batch.title)
+    channels = batch["origins"].shape[1]
+    title = batch.title + (f", the first {_MOST_CHANNELS} of {channels} channels" if channels > _MOST_CHANNELS else "")
+    figure = new_figure(width, len(batch) * (_CELL_INCHES + 0.1) + 1.5, title)
     grid = figure.subplots(len(batch) + 1, len(columns) + 1, height_ratios=[*[1] * len(batch), 0.06])
     for row, panel in enumerate(grid[:-1, 0]):
         frame = view_of(batch.dataset).sample(int(batch["frame_position"][row]), copy=False)
@@ -96,7 +98,9 @@ def _batch_columns(batch: ShownBatch[Splitting]) -> list[_Column]:
 def _draw_frame(panel: Axes, plane: NDArray[Any], corner: NDArray[Any], side: int) -> None:
     height, width = plane.shape
     panel.imshow(drawable(thinned(plane)), "gray", colour_scale(plane), extent=(0, width, height, 0))
-    panel.add_patch(Rectangle((corner[1], corner[0]), side, side, fill=False, edgecolor=ORANGE, linewidth=1.5))
+    panel.add_patch(
+        Rectangle((corner[1], corner[0]), side, side, fill=False, edgecolor=ORANGE, linewidth=1.5, zorder=3)
+    )
 
 
 def _caption(panel: Axes, heading: str, remark: str) -> None:
