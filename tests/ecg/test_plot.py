@@ -17,7 +17,9 @@ def test_a_range_of_a_record_shows_microvolts_af_and_beats(records):
     drawn = np.fmax(trace.get_ydata(), in_af.get_ydata())
     np.testing.assert_allclose(drawn, record["signal"][0, 5000:7000] * 1000, rtol=1e-6)
     assert trace.get_xdata()[~np.isnan(in_af.get_ydata())][0] == record["af_intervals"][0, 0] / 200
-    assert len(figure.axes[0].collections[0].get_paths()) == ((record["rpeaks"] > 4986) & (record["rpeaks"] < 7013)).sum()
+    assert (
+        len(figure.axes[0].collections[0].get_paths()) == ((record["rpeaks"] > 4986) & (record["rpeaks"] < 7013)).sum()
+    )
     assert "class AFp" in figure.get_suptitle()
 
 
