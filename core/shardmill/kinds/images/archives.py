@@ -25,12 +25,12 @@ def members(file: str, is_wanted: Callable[[str], bool]) -> Iterator[Member]:
     """Yield the regular files in the archive's own order, with the content of those whose path is wanted."""
     with opened(file, unzip=True) as stream:
         try:
-            with tarfile.open(fileobj=stream, mode="r:") as archive:  # type: ignore[call-overload]
+            with tarfile.open(fileobj=stream, mode="r:") as archive:
                 for number, entry in enumerate(archive):
                     _check_limits(file, number, entry)
                     if entry.isreg():
-                        content = archive.extractfile(entry).read() if is_wanted(entry.name) else None
-                        yield Member(entry.name, entry.size, content)
+                        wanted = archive.extractfile(entry) if is_wanted(entry.name) else None
+                        yield Member(entry.name, entry.size, wanted.read() if wanted else None)
                 end = archive.offset
         except tarfile.TarError as error:
             if "unexpected end" in str(error):

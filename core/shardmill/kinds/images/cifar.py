@@ -144,7 +144,8 @@ def _reader(
     if settings.labels not in layout.labellings:
         raise UsageError(f"--labels {settings.labels} is for CIFAR-100, but {folder} is {layout.name}. Leave it out.")
     given = given_classes(settings)
-    names, warnings = {}, []
+    names: dict[str, list[str]] = {}
+    warnings = []
     for which, labelling in layout.labellings.items():
         file = os.path.join(folder, labelling.names_file)
         if given is not None and which == settings.labels:

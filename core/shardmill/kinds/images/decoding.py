@@ -8,7 +8,7 @@ from typing import IO, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from shardmill.errors import DataError
 from shardmill.kinds.images.downloads import opened
@@ -58,7 +58,7 @@ def _image(file: str, settings: ImageSettings) -> Iterator[Image.Image]:
                 yield image
         except Image.DecompressionBombError as error:
             raise _too_large(file, str(error).partition("(")[2].partition(" ")[0]) from None
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise DataError(f"{file}: is damaged, or not an image in a known format. Replace or remove it.") from None
         except (OSError, ValueError, SyntaxError, EOFError) as error:
             state = "cut short" if "truncated" in str(error).lower() else f"damaged ({error})"

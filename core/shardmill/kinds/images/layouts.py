@@ -74,7 +74,8 @@ def _list(paths: Sequence[Path], settings: ImageSettings) -> Listing:
 
 
 def _tree(root: Path) -> Tree:
-    images, others = [], []
+    images: list[tuple[str, str]] = []
+    others: list[tuple[str, str]] = []
     for file in files_under(root):
         (images if file[0].lower().endswith(IMAGE_SUFFIXES) else others).append(file)
     return Tree(root, images, others)

@@ -48,7 +48,8 @@ def _shift_and_mask(images: NDArray[np.uint8], offsets: NDArray[np.int64], pad: 
     joined = np.empty(images.size + 2 * margin, np.uint8)
     joined[margin : margin + images.size] = images.reshape(-1)
     runs = np.ndarray((len(joined) - size + 1, size), np.uint8, joined, strides=(1, 1))
-    planes = runs[np.arange(0, images.size, size) + offsets @ (width, 1)].reshape(count, channels, -1)
+    starts = np.arange(0, images.size, size) + offsets @ (width, 1)
+    planes: NDArray[np.uint8] = runs[starts].reshape(count, channels, -1)
     inside = _masks(height, width, pad).take(offsets @ (2 * pad + 1, 1), axis=0)
     planes &= inside
     if fill:
