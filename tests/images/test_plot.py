@@ -22,8 +22,8 @@ def test_the_grid_has_each_class_and_the_bars_count_each_part(tmp_path):
         own = shardmill.open(dataset.path, part).column("label")
         assert key.get_text() == f"{part}: {len(own)}"
         assert bars.datavalues.tolist() == np.bincount(own, minlength=10).tolist()
-    *_, counts, _ = draw(shardmill.open(dataset.path, "valid"), None, GridSettings(images=1)).get_axes()
-    assert [bars.get_label() for bars in counts.containers] == ["this part: 4"]
+    figure = draw(shardmill.open(dataset.path, "valid"), None, GridSettings(images=1))
+    assert [key.get_text() for key in figure.legends[0].texts] == ["valid: 4"]
 
 
 def test_a_class_name_stays_text(tmp_path):
