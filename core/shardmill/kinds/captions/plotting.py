@@ -161,7 +161,7 @@ def _histogram(panel: Axes, values: Sequence[int], limits: Sequence[float], meas
         over = [value > limit for value, own in zip(values, limits, strict=True) if own == limit]
         label = f"limit {limit:.0f}: {sum(over):,} of {len(over):,} over"
         panel.axvline(limit + 0.5, color=RED, linestyle=style, label=label)
-        panel.legend(loc="upper right", framealpha=1)
+        panel.legend(**_ABOVE)
     panel.set(xlabel=measure, ylabel=counting)
     for axis in (panel.xaxis, panel.yaxis):
         axis.set_major_locator(MaxNLocator(7, integer=True))
