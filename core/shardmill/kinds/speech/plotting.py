@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from shardmill.errors import ShardmillError, counted
-from shardmill.figures import BLUE, GREY, new_figure, plain
+from shardmill.figures import BLUE, GREY, new_figure, plain, time_unit
 from shardmill.figures.values import HEAT, colour_scale
 from shardmill.kinds.speech.audio import OutsideError, Recording
 from shardmill.kinds.speech.corpora import list_utterances
@@ -36,7 +36,7 @@ def _draw_corpus(dataset: Dataset) -> Figure:
     view = view_of(dataset)
     seconds = view.shapes("features")[:, 0] / dataset.attrs["frame_rate_hz"]
     noun = "chunk" if "parent" in dataset.fields else "utterance"
-    unit, size = _time_unit(seconds.sum())
+    unit, size = time_unit(seconds.sum())
     title = f"{dataset.path.name}: {counted(len(dataset), noun)}, {seconds.sum() / size:,.1f} {unit}"
     has_speakers = "speaker" in dataset.fields
     figure = new_figure(11, 7 if has_speakers else 4, title)
@@ -48,7 +48,7 @@ def _draw_corpus(dataset: Dataset) -> Figure:
         names, codes = view.categories("speaker")
         totals = np.bincount(codes, seconds)
         order = np.argsort(-totals, kind="stable")
-        unit, size = _time_unit(totals.max())
+        unit, size = time_unit(totals.max())
         if len(names) <= _MOST_SPEAKERS:
             panels[1].bar(range(len(names)), totals[order] / size, color=BLUE)
             labels = [plain(names[place], 16) for place in order]
@@ -57,10 +57,6 @@ def _draw_corpus(dataset: Dataset) -> Figure:
             panels[1].stairs(totals[order] / size, fill=True, color=BLUE)
         panels[1].set(xlabel=f"{counted(len(names), 'speaker')}, by amount of speech", ylabel=f"Speech [{unit}]")
     return figure
-
-
-def _time_unit(seconds: float) -> tuple[str, int]:
-    return ("hours", 3600) if seconds >= 3600 else ("minutes", 60) if seconds >= 120 else ("seconds", 1)
 
 
 def _draw_utterance(dataset: Dataset, position: int, settings: UtterancePlotSettings) -> Figure:
