@@ -23,7 +23,7 @@ STEPS = (
 )
 
 
-def make_ecg(root, mark="", subjects=6, seconds=100):
+def make_ecg(root, mark="", subjects=9, seconds=100):
     for header in write_corpus(root / "wfdb", subjects, seconds):
         if mark:
             # A header can hold no control characters.

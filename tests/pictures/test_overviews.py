@@ -28,7 +28,7 @@ def test_an_ecg_overview_counts_each_part(name, made):
     assert bars(figure, "Diagnosis") == [np.bincount(part.column("diagnosis")).tolist() for part in parts]
     assert figure.legends[0].get_texts()[1].get_text() == f"test: {len(parts[1])}"
     if name == "records":
-        assert bars(figure, "Highest diagnosis") == [[1, 1, 1], [1, 1, 1]]
+        assert bars(figure, "Highest diagnosis") == [[2, 2, 2], [1, 1, 1]]
         beats = sum(len(record["rpeaks"]) - 1 for record in shardmill.open(made[name]))
         assert sum(histogram_totals(panel_headed(figure, "Rhythm"))) == beats
     else:
