@@ -11,7 +11,7 @@ import pytest
 
 import shardmill
 from shardmill.kinds.ecg.synthetic import write_corpus
-from support import COMMAND, PROJECT, run, run_json, shared
+from support import COMMAND, run, run_json, shared
 
 
 @pytest.fixture(scope="module")
@@ -38,14 +38,6 @@ def test_the_demo_keeps_out_of_a_folder_with_other_files(tmp_path):
     (tmp_path / "thesis.tex").touch()
     assert "did not write" in run("demo", tmp_path, status=1).stderr
     assert os.listdir(tmp_path) == ["thesis.tex"]
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/ecg.md"])
-def test_the_python_example_of_the_docs_runs(page, demo, monkeypatch):
-    monkeypatch.chdir(demo[0])
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", (PROJECT / page).read_text(), re.DOTALL)[1], names)
-    assert names["batch"]["signal"].shape[1:] == (2, 6000)
 
 
 def test_inspect_json(demo):

@@ -1,0 +1,117 @@
+"""The manual's examples, run as they are printed."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import shardmill
+from captions import synthetic
+from shardmill.kinds import ecg
+from shardmill.kinds.ecg.synthetic import write_corpus
+from shardmill_cli.main import make_app
+from support import PROJECT, shared
+
+EXAMPLE = re.compile(
+    r"```python\n(?P<python>(?s:.*?))```|```(?s:.*?)```|^    (?P<command>shardmill (?:.*\\\n)*.*)", re.M
+)
+
+
+def records():
+    write_corpus(Path("cpsc2021"), subjects=9, seconds=100)
+
+
+def windows():
+    records()
+    ecg.preprocess("cpsc2021", "records", jobs=1)
+    shardmill.split("records")
+    ecg.slice_windows("records", "windows", jobs=1)
+
+
+def records_and_lists():
+    records()
+    ecg.preprocess("cpsc2021", "records", jobs=1)
+    Path("train.json").write_text('["0", "1", "2", "3", "4", "5"]')
+    Path("test.txt").write_text("6\n7\n8\n")
+
+
+def videos():
+    for name, annotations in {"train": synthetic.TRAIN, "val": synthetic.VAL}.items():
+        synthetic.write_json(f"captioning_{name}.json", annotations)
+        synthetic.write_json(f"verbs_{name}.json", {key: synthetic.VERBS[key] for key in annotations})
+    synthetic.write_corpus(Path())
+    shutil.copytree("feats", "dets")
+    Path("glove.txt").write_text("the 0.5 1\nadd 2 3\n")
+
+
+def trials():
+    Path("trials").mkdir()
+    for name in "ab":
+        np.save(f"trials/{name}.npy", np.ones(3))
+    Path("labels.csv").write_text(re.search(r"```csv\n(.*?)```", (PROJECT / "docs/arrays.md").read_text(), re.S)[1])
+
+
+def real(relative):
+    return lambda: Path(Path(relative).name).symlink_to(shared(relative))
+
+
+INPUTS = {
+    "README.md": records,
+    "docs/arrays.md": trials,
+    "docs/captions.md": videos,
+    "docs/ecg.md": records,
+    "docs/images.md": real("data/images/cifar-10-batches-py"),
+    "docs/inspect.md": windows,
+    "docs/loading.md": lambda: None,
+    "docs/microscopy.md": real("data/microscopy/xyzc_16bit__dna_conf_wf.tif"),
+    "docs/plot.md": windows,
+    "docs/speech.md": real("data/speech/LibriSpeech"),
+    "docs/splits.md": records_and_lists,
+}
+
+
+@pytest.mark.parametrize("page", INPUTS)
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    INPUTS[page]()
+    examples = [found for found in EXAMPLE.finditer((PROJECT / page).read_text()) if found.lastgroup]
+    names = {"shardmill": shardmill}
+    for found in examples:
+        if found["python"]:
+            exec(compile(found["python"], page, "exec"), names)
+        else:
+            words = shlex.split(found["command"].replace("\\\n", " "), comments=True)[1:]
+            result = CliRunner().invoke(make_app(), words, catch_exceptions=False)
+            assert result.exit_code == 0, result.output
+    assert examples
+
+
+def test_no_page_is_left_out():
+    pages = {f"docs/{page.name}" for page in (PROJECT / "docs").glob("*.md") if "```python" in page.read_text()}
+    # The store's tests run its reader.
+    assert pages - INPUTS.keys() == {"docs/format.md"}
+
+
+@pytest.mark.parametrize(
+    ("script", "inputs"),
+    [
+        ("af_detector", ["ecg/cpsc2021", "ecg/other/v102s.hea"]),
+        ("captioner", ["captions/youcook2"]),
+        ("channel_splitter", ["microscopy/xyzc_16bit__dna_conf_wf.tif"]),
+        ("image_classifier", ["images/cifar-10-batches-py"]),
+        ("speech_encoder", ["speech/LibriSpeech"]),
+    ],
+)
+def test_a_training_script_reports_its_wait(script, inputs, monkeypatch, capsys):
+    path = str(PROJECT / "docs" / "examples" / f"{script}.py")
+    monkeypatch.setattr(sys, "argv", [path, *(str(shared(f"data/{one}")) for one in inputs), "--steps", "3"])
+    with torch.random.fork_rng():
+        runpy.run_path(path, run_name="__main__")
+    assert re.search(r"(?i)wait.*\d%|\d%.*wait", capsys.readouterr().out)
