@@ -11,8 +11,8 @@ from shardmill.lazy import lazy_exports
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from shardmill.kinds.captions.counting import build_vocab
     from shardmill.exporting.writing import export
+    from shardmill.kinds.captions.counting import build_vocab
     from shardmill.loading.loader import Loader
     from shardmill.loading.task import StepContext, Task
     from shardmill.pipeline.result import BuildResult
