@@ -22,7 +22,7 @@ def test_ten_thousand_shards_work_with_1024_descriptors(tmp_path):
     for number in range(10_000):
         original, name = originals[number % 10], f"shards/{number:032x}.h5"
         (tmp_path / name).hardlink_to(tmp_path / original["file"])
-        manifest["shards"].append({**original, "file": name})
+        manifest["shards"].append({**original, "file": name, "checksum": f"{number:032x}"})
     (tmp_path / "manifest.json").write_text(json.dumps({**manifest, "samples": 10_000}))
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, limits[0]), limits[1]))
