@@ -40,7 +40,7 @@ def copy_utterances(folder, numbers, mark=""):
 
 
 def command(kind, source, *flags):
-    return shardmill_command("preprocess", kind, source, f"{source}-out", "--jobs", 1, "--json", *flags)
+    return shardmill_command("preprocess", kind, source, f"{source}-out", "--jobs", 1, "--json", "--quiet", *flags)
 
 
 def seconds(words, **expected):
