@@ -16,6 +16,7 @@ import shardmill
 from harness import SHARED, Row, arguments, cores, peak_megabytes, race, report, scratch, shardmill_command, timed
 
 AUDIO = SHARED / "data" / "speech" / "LibriSpeech"
+_UTTERANCE_SHARD = "8MB"
 
 
 def write_tiny_arrays(folder, numbers):
@@ -51,6 +52,15 @@ def seconds(words, **expected):
     if expected and not expected.items() <= (result := json.loads(printed)).items():
         raise RuntimeError(f"expected {expected}, but got {result}")
     return elapsed
+
+
+def call_seconds(source, out):
+    """Time the library's call, in a process that has done its imports."""
+    script = (
+        "import sys, time, h5py, scipy.fft; from shardmill.kinds.speech import preprocess; start = time.perf_counter();"
+        "preprocess(*sys.argv[1:3], jobs=1, shard_size=sys.argv[3]); print(time.perf_counter() - start)"
+    )
+    return float(subprocess.check_output([sys.executable, "-c", script, source, out, _UTTERANCE_SHARD]))
 
 
 def full_build(words):
@@ -105,7 +115,7 @@ def many_files_rows(folder, count, rounds):
 
 
 def utterance_rows(folder, count, rounds):
-    few, many = (command("speech", folder / name, "--shard-size", "8MB") for name in ("some", "utterances"))
+    few, many = (command("speech", folder / name, "--shard-size", _UTTERANCE_SHARD) for name in ("some", "utterances"))
     copy_utterances(folder / "some", range(count // 10))
     copy_utterances(folder / "utterances", range(count))
     small, large = map(full_build, (few, many))
@@ -114,17 +124,22 @@ def utterance_rows(folder, count, rounds):
         raise RuntimeError(f"only {shards} shards")
     added = itertools.count(1)
 
-    def add_one():
+    def add_one(*, by_command):
         number = next(added)
         # Spread through the dataset, since a shard's size decides the cost.
         copy_utterances(folder / "utterances", [number * 389 % count], "-new")
-        return seconds(many, samples=count + number)
+        if by_command:
+            return seconds(many, samples=count + number)
+        return call_seconds(many[3], many[4])
 
-    times = race({"added": add_one, "idle": partial(seconds, many, changed=False)}, rounds)
-    what, beyond = f"{count:,} utterances", times["added"] - times["idle"]
+    times = race({way: partial(add_one, by_command=way == "command") for way in ("command", "call")}, rounds)
+    whole = call_seconds(many[3], folder / "called")
+    if shardmill.open(folder / "called").fingerprint != shardmill.open(many[4]).fingerprint:
+        raise RuntimeError("adding sources one by one gave another dataset than a full build")
+    what = f"{count:,} utterances"
     return [
-        Row(f"one added to {what} in {shards} shards", times["added"], "s", "full build", large[0], 0.05, at_most=True),
-        Row("the same, less a run with nothing to do", beyond, "s", "full build", large[0]),
+        Row(f"one added to {what} in {shards} shards", times["command"], "s", "full build", large[0], 0.05, True),
+        Row("the same from Python, without start-up", times["call"], "s", "full build", whole, 0.05, True),
         *growth_rows(what, small, large),
     ]
 

@@ -1,5 +1,6 @@
 """The application, and the one place that turns errors into messages and exit codes."""
 
+import gc
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -56,6 +57,8 @@ def main() -> None:
         try:
             make_app()(prog_name="shardmill")
         finally:
+            # Python's last garbage collection would take a tenth of a second over the libraries' objects.
+            gc.freeze()
             stop_if_asked()
             sys.stdout.flush()
     except BrokenPipeError:

@@ -16,6 +16,8 @@ from support import run
 from unattended import corpora
 from unattended.stage import files_of
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+
 ARRAYS = corpora.PREPROCESS["arrays"]
 
 
@@ -23,10 +25,17 @@ ARRAYS = corpora.PREPROCESS["arrays"]
 def client():
     # Forked workers share this process's imports.
     settings = {"distributed.worker.multiprocessing-method": "fork", "distributed.worker.profile.enabled": False}
+    # Even without a dashboard, the scheduler would take port 8787 for its health pages.
+    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         dask.config.set(settings),
         LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_port=0, dashboard_address=None
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            scheduler_port=0,
+            dashboard_address=None,
+            scheduler_kwargs=no_dashboard,
         ) as cluster,
         Client(cluster, set_as_default=False) as connected,
     ):

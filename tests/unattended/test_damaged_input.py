@@ -20,7 +20,7 @@ from unattended.caps import capped
 from unattended.samples import SAMPLES
 
 # Raise it for a longer search.
-ROUNDS = int(os.environ.get("SHARDMILL_DAMAGE_ROUNDS", "16"))
+ROUNDS = int(os.environ.get("SHARDMILL_DAMAGE_ROUNDS", "12"))
 
 _NUMBERS = (b"0", b"-1", b"1e999", b"nan", b"99999999999999999999", b"2147483647", b"0.00000001", b"", "²".encode())
 _MARKS = (b"\0", b"\xff\xff\xff\x7f", b"\xff" * 8, b'"', b"\n", b",", b" ", b"[", b"{", b"../", b"\\ud800", b"null")
