@@ -105,6 +105,21 @@ def test_records_without_annotations_give_inputs_alone_and_never_false_labels(tm
             whole(windows, task)
 
 
+def test_rhythms_without_beats_give_no_qrs_labels_but_a_pause_does(tmp_path):
+    raw = tmp_path / "raw"
+    for name, mark in (("beats", (500, "N", "")), ("rhythms", (500, "+", "(AFIB"))):
+        write_signal(raw, name, values=np.random.default_rng(0).integers(-99, 99, (9000, 2)))
+        write_marks(raw, [mark], name)
+    stored(raw, tmp_path / "records")
+    ecg.slice_windows(tmp_path / "records", tmp_path / "windows", plain=True, jobs=1)
+    windows = shardmill.open(tmp_path / "windows")
+    assert windows.keys == ["beats/0", "beats/1", "rhythms/0", "rhythms/1"]
+    with pytest.raises(DataError, match="rhythms came without annotated beats"):
+        whole(windows, ecg.QrsDetection())
+    assert "label" not in whole(windows.select([2, 3]), ecg.QrsDetection())
+    assert not whole(windows.select([1]), ecg.QrsDetection())["label"].any()
+
+
 def test_stored_fields_can_be_kept(windows):
     batch = whole(windows, ecg.AfDetection(keep=["key", "af_mask"]).rename(signal="x"))
     assert batch["key"] == windows.keys

@@ -13,6 +13,7 @@ from shardmill.kinds.ecg.steps import Finish, Flip, Label, Normalize, SmoothLabe
 from shardmill.loading.task import Step, Task
 from shardmill.settings import option
 from shardmill.store.dataset import Dataset, require_fields, view_of
+from shardmill.store.view import View
 
 
 @dataclass(eq=False, kw_only=True)
@@ -27,9 +28,12 @@ class _EcgTask(Task):
         """Read the mask if all samples have labels, and not if none has. A mask of zeros is no label."""
         if labelled.any() and not labelled.all():
             records = dict.fromkeys(dataset.select(~labelled).column("parent"))
+            lacking, kept = "annotations", "dataset.column('diagnosis') >= 0"
+            if (labelled != (dataset.column("diagnosis") != UNKNOWN)).any():
+                lacking, kept = "annotated beats", "~numpy.isin(dataset.column('parent'), their_keys)"
             raise DataError(
-                f"{dataset.path}: {some(records)} came without annotations, unlike the other records. "
-                "Leave them out with dataset.select(dataset.column('diagnosis') >= 0)."
+                f"{dataset.path}: {some(records)} came without {lacking}, unlike the other records. "
+                f"Leave them out with dataset.select({kept})."
             )
         return [inputs, mask] if labelled.all() else [inputs]
 
@@ -72,11 +76,12 @@ class QrsDetection(_WindowTask):
 
     def _fields(self, dataset: Dataset) -> Sequence[str]:
         self._check_windows(dataset)
-        # Beats may come from a file of their own, without any rhythm annotation.
-        parents = view_of(dataset).categories("parent")[1]
-        has_beats = np.bincount(parents, view_of(dataset).shapes("rpeaks")[:, 0])[parents] > 0
-        labelled = (dataset.column("diagnosis") != UNKNOWN) | has_beats
-        return self._with_labels(dataset, "signal", "qrs_mask", labelled)
+        # Beats and rhythms each come without the other. A record's unselected windows count too: one may be a pause.
+        view = view_of(dataset)
+        whole = View(view.storage)
+        parents = whole.categories("parent")[1]
+        has_beats = np.bincount(parents, whole.shapes("rpeaks")[:, 0])[parents] > 0
+        return self._with_labels(dataset, "signal", "qrs_mask", has_beats[view.stored_rows(np.arange(len(view)))])
 
 
 @dataclass(eq=False, kw_only=True)
