@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import shardmill
 from reports.commands import check_remedies, example_keys, findings, shell
 from shardmill import DataError, UsageError
+from shardmill.kinds import microscopy
 from shardmill.reports.overlaps import Extents, overlaps_across, overlaps_between
 
 
@@ -194,3 +195,26 @@ def test_patches_of_two_sizes_likewise(ours, theirs, our_height, their_height):
     heights = np.array([our_height, their_height])
     extents = (Extents(*(edge[sides == side] for edge in (left, left + width, top)), heights[side]) for side in (0, 1))
     check_partners(overlaps_between(parents, *extents), parents, left, left + width, top, top + heights[sides], sides)
+
+
+def sliced_frames(folder):
+    np.save(folder / "a.npy", np.random.default_rng(0).random((4, 16, 16)))
+    microscopy.preprocess(folder / "a.npy", folder / "frames", axes="ZYX", jobs=1)
+    shardmill.split(folder / "frames", by="key", ratios="50,50")
+    microscopy.slice_patches(folder / "frames", folder / "patches", patch=8, jobs=1)
+    return folder / "frames", folder / "patches"
+
+
+def test_a_slice_overlaps_its_parent_in_another_dataset(tmp_path):
+    frames, patches = sliced_frames(tmp_path)
+    assert not findings(patches, against=frames, part="train", against_part="test", by="none")
+    found = findings(frames, against=patches, part="test", by="none")["overlaps"]
+    assert list(found["samples"].values()) == [2, 8]
+    assert all(patch["key"].startswith(frame["key"] + "/") for frame, patch in found["examples"])
+
+
+def test_leaving_an_inherited_split_warns_of_the_other_slices(tmp_path):
+    patches = sliced_frames(tmp_path)[1]
+    (warning,) = shardmill.split(patches, by="parent", redraw=True)["warnings"]
+    assert "other slices still have the old default" in warning
+    assert not shardmill.split(patches, by="parent", redraw=True)["warnings"]

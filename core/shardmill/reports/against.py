@@ -64,12 +64,21 @@ def audit_pair(root: Path, other: Path, settings: InspectSettings, progress: Pro
         notes.append("The two store their content in different types or shapes, so it could not be compared.")
 
     # Parents are known by their keys, which mean the same only where the groups' names do, or in one source.
-    comparable = _axes(ours) == _axes(theirs) and (group is not None or _share_sources(ours, theirs))
+    knows_parents = ours.storage.manifest.kind == theirs.storage.manifest.kind and (
+        group is not None or _share_sources(ours, theirs)
+    )
+    comparable = knows_parents and _axes(ours) == _axes(theirs)
     extents, their_extents = (extents_of(view) if comparable else None for view in (ours, theirs))
     if extents and their_extents:
         parents = _joint_categories(ours, theirs, "parent")[1]
         findings += sides.overlaps(overlaps_between(parents, extents, their_extents))
-    checked = {"groups": group, "content": content, "overlaps": bool(extents and their_extents)}
+    places_compared = bool(extents and their_extents)
+    if _is_sliced(ours) != _is_sliced(theirs):
+        notes.append("Only one of the two is sliced, and a slice is not searched for within longer samples.")
+        if knows_parents:
+            findings += sides.overlaps(_slices_and_parents(ours, theirs, sides.codes))
+            places_compared = True
+    checked = {"groups": group, "content": content, "overlaps": places_compared}
     if not any(checked.values()):
         raise DataError(
             f"{root} and {other} have nothing that can be compared: no group field, and no content of one type and "
@@ -83,6 +92,17 @@ def audit_pair(root: Path, other: Path, settings: InspectSettings, progress: Pro
     }
 
 
+def _is_sliced(view: View) -> bool:
+    parent = view.storage.manifest.fields.get("parent")
+    return parent is not None and not parent.shape
+
+
+def _slices_and_parents(ours: View, theirs: View, sides: NDArray[Any]) -> NDArray[np.int64]:
+    """Pair slices on one side with the whole samples on the other that they were cut from."""
+    fields = ["parent" if _is_sliced(view) else "key" for view in (ours, theirs)]
+    return spread_over(_joint_categories(ours, theirs, *fields)[1], sides)
+
+
 def _can_be_equal(ours: View, names: list[str], theirs: View, their_names: list[str]) -> bool:
     fields = [ours.storage.manifest.fields[name] for name in names]
     others = [theirs.storage.manifest.fields[name] for name in their_names]
@@ -93,13 +113,15 @@ def _can_be_equal(ours: View, names: list[str], theirs: View, their_names: list[
     )
 
 
-def _joint_categories(ours: View, theirs: View, field: str) -> tuple[list[str], NDArray[np.int64]]:
+def _joint_categories(
+    ours: View, theirs: View, field: str, their_field: str | None = None
+) -> tuple[list[str], NDArray[np.int64]]:
     places: dict[str, int] = {}
     members = []
-    for view in (ours, theirs):
-        values, codes = view.categories(field)
+    for view, name in ((ours, field), (theirs, their_field or field)):
+        values, codes = view.categories(name)
         # Two datasets may number the same classes differently.
-        classes = dict(enumerate(view.storage.manifest.fields[field].classes or ()))
+        classes = dict(enumerate(view.storage.manifest.fields[name].classes or ()))
         joint = [places.setdefault(str(classes.get(value, value)), len(places)) for value in values]
         members.append(np.array(joint, np.int64)[codes])
     return list(places), np.concatenate(members)
@@ -126,4 +148,4 @@ def _axes(view: View) -> tuple[Any, ...]:
     """What must agree for the places of two datasets' slices to be comparable."""
     manifest = view.storage.manifest
     units = [(name, manifest.fields[name].unit) for name in ("interval", "corner") if name in manifest.fields]
-    return manifest.kind, units, {name: value for name, value in manifest.attrs.items() if name.endswith("_hz")}
+    return units, {name: value for name, value in manifest.attrs.items() if name.endswith("_hz")}

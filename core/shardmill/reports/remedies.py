@@ -66,7 +66,10 @@ class Remedies:
         if self._subsets_leak:
             advice.append("--pool gives up the source's own subsets, so scores will not compare with published ones.")
         if split and split.inherited:
-            advice.append("This split was inherited. Its parent dataset may need the same change.")
+            advice.append(
+                "This split was inherited, and the parent's other slices keep it. If you test on one of those, "
+                "split the parent in this way instead, and repeat each `slice`."
+            )
         name = fold_stem(self._name, self._recipe)
         command = split_command(storage.root, storage.manifest, name, recipe)
         return {"command": f"{command} --redraw" if split else command, "advice": " ".join(advice)}

@@ -45,10 +45,18 @@ def split(dataset: PathLike, **options: Any) -> dict[str, Any]:
         pool = gather_pool(view, settings)
         make = _from_lists if settings.from_ else _in_folds if settings.folds else _by_ratios
         splits = {name: with_summary(view, made) for name, made in make(pool, settings).items()}
+        inherited = [name for name in splits if _is_inherited(root, name)]
         changed = [workspace.replace(split_path(root, name), made.encode()) for name, made in splits.items()]
         for name in _fold_names(root, settings) if settings.folds else ():
             if name not in splits:
                 os.unlink(split_path(root, name))
+    warnings = _warnings(pool, splits, settings, group_field(view.storage.manifest))
+    if inherited:
+        warnings.append(
+            f"The parent dataset and its other slices still have the old {some(inherited)}, so their held-out parts "
+            f"may overlap the train part of {root}. To keep all alike, delete this split's file, split the parent, "
+            "and repeat each `slice`."
+        )
     present = {group for groups in pool.strata.values() for group in groups}
     listed = [group for made in splits.values() for groups in made.parts.values() for group in groups]
     return {
@@ -58,7 +66,7 @@ def split(dataset: PathLike, **options: Any) -> dict[str, Any]:
         "stratify": pool.stratify,
         "unknown": len(set(listed) - present) if settings.from_ else 0,
         "changed": any(changed),
-        "warnings": _warnings(pool, splits, settings, group_field(view.storage.manifest)),
+        "warnings": warnings,
     }
 
 
@@ -153,6 +161,15 @@ def _existing(root: Path, name: str, recipe: Mapping[str, Any], settings: SplitS
             f"{split_path(root, name)}: exists, and was {origin}. Pass --redraw to replace it, or --name to keep both."
         )
     return existing
+
+
+def _is_inherited(root: Path, name: str) -> bool:
+    try:
+        existing = read_split(root, name, with_parts=False)
+    except DataError:
+        # --redraw replaces a damaged file too.
+        return False
+    return existing is not None and existing.inherited
 
 
 def _fold_names(root: Path, settings: SplitSettings) -> list[str]:
