@@ -111,3 +111,14 @@ def test_bad_slicing_is_named(tmp_path, options, error, message):
 def test_patches_that_do_not_fit_the_frames_are_refused(shape, options, message):
     with pytest.raises(UsageError, match=message):
         stitch(np.zeros(shape), (1, 8, 8), **options)
+
+
+@pytest.mark.parametrize("frames", ["frames", 4, np.zeros((4, 8, 8))])
+def test_stitch_says_what_frames_must_be(frames):
+    with pytest.raises(UsageError, match="opened dataset, or the frames' shape"):
+        stitch(np.zeros((4, 8, 8)), frames)
+
+
+def test_stitch_says_to_join_batches():
+    with pytest.raises(UsageError, match="join them"):
+        stitch([np.zeros((3, 1, 8, 8)), np.zeros((1, 1, 8, 8))], (4, 8, 8))

@@ -253,3 +253,43 @@ def test_the_commands_give_the_librarys_bytes_and_one_message_for_a_bad_file(raw
     assert run_json(*arguments)["samples"] == 12
     assert shard_bytes(tmp_path / "frames") == shard_bytes(tmp_path / "out")
     assert run_json("slice", "microscopy", tmp_path / "frames", tmp_path / "cut", "--patch", 10)["samples"] == 72
+
+
+@pytest.mark.parametrize(("shape", "noted"), [((6, 2, 20, 24), True), ((20, 24, 2), True), ((6, 20, 24), False)])
+def test_unnamed_axes_that_may_be_channels_are_noted(raw, shape, noted):
+    tifffile.imwrite(raw / "a.tif", noise(shape))
+    assert len(read(raw)) == np.prod(shape[:-2])
+    assert ("--axes" in str(shardmill.inspect(raw.parent / "out")["notes"])) == noted
+
+
+def test_pictures_are_never_passed_over_in_silence(raw):
+    (raw / "well.PNG").write_bytes(b"\x89PNG")
+    with pytest.raises(DataError, match=r"holds only 1 picture .* TIFF .*well\.PNG"):
+        read(raw)
+    save(raw / "a.tif", STACK, "ZCYX")
+    (warning,) = preprocess(raw, raw.parent / "out", jobs=1).warnings
+    assert "well.PNG" in warning
+
+
+def test_mixed_dtypes_are_named_with_a_way_out(raw):
+    save(raw / "a.tif", STACK, "ZCYX")
+    save(raw / "b.tif", STACK.astype("u1"), "ZCYX")
+    with pytest.raises(DataError, match=r"b\.tif.*uint8.*a\.tif.*uint16.*a dataset for each type"):
+        read(raw)
+
+
+def test_a_fill_value_that_would_be_stored_as_infinity_is_refused(raw):
+    np.save(raw / "a.npy", np.full((4, 4), np.nan, np.float16))
+    with pytest.raises(DataError, match="float16 cannot hold --fill-nan"):
+        read(raw, fill_nan=1e5)
+
+
+def test_garbled_headers_are_called_damaged(raw):
+    save(raw / "a.tif", STACK[0], "CYX", imagej=True)
+    whole = (raw / "a.tif").read_bytes()
+    places = (11, 14, 23, 38, 42)
+    for place in places:
+        (raw / f"{place}.tif").write_bytes(whole[:place] + b"\0" + whole[place + 1 :])
+    read(raw, on_error="skip")
+    skipped = shardmill.inspect(raw.parent / "out")["skipped"]
+    assert ["is cut off or damaged" in entry["reason"] for entry in skipped] == [True] * len(places)

@@ -218,6 +218,7 @@ def test_context_levels_are_the_surroundings_at_half_the_scale(tmp_path):
         ({"uncorrelated": True, "random_crop": False}, "needs random_crop"),
         ({"input": 0}, "targets="),
         ({"input": 0, "targets": [1], "uncorrelated": True}, "not mixed"),
+        ({"input": 0, "targets": [1], "empty_channel": 1, "empty_prob": 1, "empty_threshold": 99}, "not mixed"),
         ({"input": "median"}, "'mean', 'sum' or"),
         ({"targets": [3]}, "has 3 channels"),
         ({"alpha_ranges": [(0, 1)]}, "each of the 3 channels"),
@@ -238,7 +239,7 @@ def test_bad_arguments_are_named(frames, options, message):
         ([STACK[:, :1]], {}, "one channel.*statistics="),
         ([STACK * np.uint16([1, 0, 1])[:, None, None]], {}, "channel 1 is 0 in all training frames"),
         ([np.full((2, 2, 16, 16), 0.1, np.float32)], {}, "channel 0 is 0.1 in all training frames"),
-        ([STACK], {"ceiling": 2}, "raise the ceiling"),
+        ([STACK], {"ceiling": 0.995}, "raise the ceiling.*ceiling_quantile"),
         ([STACK * 1.0, np.where(STACK > 3000, np.nan, 1)], {}, "s1.npy/0 has NaN .* channel 0.*--fill-nan"),
         ([STACK], {"empty_channel": 0, "empty_prob": 1, "empty_threshold": 3}, "a threshold above 19 gives some"),
         ([STACK], {"levels": 7}, "at most 6"),
@@ -254,3 +255,11 @@ def test_a_part_with_other_channels_than_train_is_refused(tmp_path):
     shardmill.split(frames.path, ratios="50,50")
     with pytest.raises(DataError, match="but the train part has"):
         one_task(shardmill.open(frames.path, "test"))
+
+
+def test_a_ceiling_that_saved_statistics_would_overrule_is_refused(frames):
+    task = Splitting(patch=16, ceiling=900)
+    expected = one_batch(frames, task)["target"]
+    assert one_batch(frames, Splitting(patch=16, ceiling=900, statistics=task.statistics))["target"].equal(expected)
+    with pytest.raises(UsageError, match="for the ceiling 900"):
+        one_batch(frames, Splitting(patch=16, ceiling=800, statistics=task.statistics))

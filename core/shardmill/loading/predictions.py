@@ -10,6 +10,8 @@ from shardmill.errors import UsageError
 
 def as_array(values: Any) -> NDArray[Any]:
     """Return an array, or a tensor on any device, as a NumPy array."""
+    if isinstance(values, list) and len({getattr(value, "shape", None) for value in values}) > 1:
+        raise UsageError("The list holds arrays of unequal shape. If they are batches, join them with torch.cat.")
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         # NumPy has no bfloat16.

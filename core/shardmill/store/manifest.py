@@ -112,11 +112,14 @@ def check_same_fields(
 ) -> None:
     """Raise DataError unless two samples have the same fields, with the same dtypes and ranks."""
     for name in {**first_types, **types}:
-        if types.get(name) != first_types.get(name):
+        own, first = types.get(name), first_types.get(name)
+        if own != first:
+            advice = "Give every sample the same fields, each with one type and number of axes."
+            if own and first and own[1] == first[1]:
+                advice = "Nothing is converted: save all sources in one type, or build a dataset for each type."
             raise DataError(
-                f"Sample {key!r}: field {name!r} is {_described(types.get(name))}, but in sample "
-                f"{first_key!r} it is {_described(first_types.get(name))}. "
-                "Give every sample the same fields, each with one type and number of axes."
+                f"Sample {key!r}: field {name!r} is {_described(own)}, but in sample "
+                f"{first_key!r} it is {_described(first)}. {advice}"
             )
 
 

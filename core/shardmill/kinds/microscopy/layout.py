@@ -14,6 +14,9 @@ Index: TypeAlias = tuple[int | slice, ...]
 
 MAX_FRAME_BYTES = 16 * 2**30
 _WITHIN_FRAME = "CSYX"
+# tifffile's letters for an axis that the file does not name.
+_UNNAMED = "QI"
+_NARROW = 8
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,13 @@ class Stack:
             for wanted in ("CS", "Y", "X")
         )
         return math.prod(self.shape) // (channels * height * width), channels, height, width
+
+    @property
+    def may_hide_channels(self) -> bool:
+        """Whether this looks like an (N, C, H, W) or (H, W, C) array that was saved without naming its axes."""
+        unnamed = [size for axis, size in zip(self.axes, self.shape, strict=True) if axis in _UNNAMED and size > 1]
+        _, channels, _, width = self.nchw
+        return channels == 1 and len(unnamed) > (0 if width <= _NARROW else 1)
 
     def frames(self) -> Iterator[NDArray[Any]]:
         """Yield each frame as a fresh array in native byte order."""

@@ -12,6 +12,8 @@ from shardmill.kinds.microscopy.tiff import sibling_files
 from shardmill.pipeline.job import Source
 
 _READABLE = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".lsm", ".stk", ".npy")
+# Often previews that lie beside the stacks, so they are no error.
+_PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
 _FOREIGN = re.compile(r".*?\.(zarr|n5)(?=/|$)|.*\.(czi|nd2|lif|mrcs?|oib|oif|oir|vsi|ims|dv|zvi)$", re.IGNORECASE)
 
 
@@ -22,13 +24,18 @@ class _File(NamedTuple):
     path: str
     label: str
     error: str | None = None
+    is_picture: bool = False
 
 
 def list_stacks(paths: Sequence[Path], marks: Sequence[str] | None) -> tuple[list[Source], list[str]]:
     """Return the sources in order of name, and warnings. A source's `place` lists the files to open."""
     files = sorted({file for path in paths for file in _candidates(path, with_folder=len(paths) > 1)})
     sources = [Source(file.name, error=file.error) for file in files if file.error]
-    files = [file for file in files if not file.error]
+    pictures = [file.name for file in files if file.is_picture]
+    files = [file for file in files if not (file.error or file.is_picture)]
+    passed = f"{counted(len(pictures), 'picture')} that must be saved as TIFF to be read: {some(pictures)}."
+    if pictures and not (files or sources):
+        raise DataError(f"{some(paths)}: holds only {passed}")
     siblings = {file.path: sibling_files(file.path) for file in files}
     files = _one_of_each_set(files, siblings)
     groups, warnings = ([[file] for file in files], []) if marks is None else _channel_groups(files, marks)
@@ -37,7 +44,7 @@ def list_stacks(paths: Sequence[Path], marks: Sequence[str] | None) -> tuple[lis
         others = [other for path in opened for other in siblings.get(path, ()) if os.path.exists(other)]
         error = next((file.error for file in group if file.error), None)
         sources.append(Source(group[0].name, (*opened, *others), place=opened, error=error))
-    return sorted(sources, key=lambda source: source.key), warnings
+    return sorted(sources, key=lambda source: source.key), [*warnings, *([f"Passed over {passed}"] if pictures else [])]
 
 
 def _candidates(source: Path, *, with_folder: bool) -> Iterator[_File]:
@@ -55,6 +62,8 @@ def _candidates(source: Path, *, with_folder: bool) -> Iterator[_File]:
         elif not is_folder or name.lower().endswith(_READABLE):
             folder = own_name if is_folder else os.path.basename(os.path.dirname(os.path.abspath(source)))
             yield _File(name, path, f"{folder}/{name}" if with_folder else name)
+        elif name.lower().endswith(_PICTURES):
+            yield _File(name, path, "", is_picture=True)
 
 
 def _one_of_each_set(files: list[_File], siblings: dict[str, list[str]]) -> list[_File]:

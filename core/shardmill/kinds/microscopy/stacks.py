@@ -21,6 +21,7 @@ from shardmill.pipeline.result import BuildResult
 from shardmill.settings import PathLike, Progress
 
 _VERSION = 1
+_UNNAMED_AXES = "stacks whose unnamed axes were read as frames; if one is the channels, pass --axes"
 
 
 def preprocess(
@@ -58,11 +59,15 @@ def read_frames(settings: StackSettings, source: Source) -> Iterator[Item]:
                 )
         for series, channels in enumerate(zip(*files, strict=True)):
             name = source.key if len(files[0]) == 1 else f"{source.key}#{series}"
+            if settings.axes is None:
+                yield Note(_UNNAMED_AXES, any(stack.may_hide_channels for stack in channels))
             for number, parts in enumerate(zip(*(stack.frames() for stack in channels), strict=True)):
                 image = parts[0] if len(parts) == 1 else np.concatenate(parts)
                 if image.dtype.kind == "f" and not (finite := np.isfinite(image)).all():
                     if settings.fill_nan is None:
                         yield Note(NOT_FINITE)
+                    elif abs(settings.fill_nan) > float(np.finfo(image.dtype).max):
+                        raise DataError(f"{source.place[0]}: its {image.dtype} cannot hold --fill-nan. Lower that.")
                     else:
                         image[~finite] = settings.fill_nan
                         yield Note("NaN or infinite values, replaced", int(finite.size - np.count_nonzero(finite)))

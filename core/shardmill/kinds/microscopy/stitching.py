@@ -47,6 +47,8 @@ def stitch(
     if values.ndim not in (3, 4) or values.shape[-1] != values.shape[-2]:
         raise UsageError(f"patches must have the shape (n, C, P, P) or (n, P, P), not {values.shape}.")
     side = values.shape[-1]
+    if not isinstance(frames, Dataset) and np.shape(frames) not in ((3,), (4,)):
+        raise UsageError("frames must be an opened dataset, or the frames' shape: (N, H, W) or (N, C, H, W).")
     given = _Given(grid, tiling, None if isinstance(frames, Dataset) else tuple(frames))
     if isinstance(frames, Dataset) and "corner" in frames.fields:
         layout = _stored_grid(frames, side, given)
@@ -76,8 +78,6 @@ def stitch(
 def _sizes(frames: Dataset | tuple[int, ...]) -> tuple[NDArray[np.int64], Callable[[int], str]]:
     if isinstance(frames, Dataset):
         return frame_shapes(frames)[:, 1:], partial(frame_name, frames)
-    if len(frames) not in (3, 4):
-        raise UsageError(f"frames must be a dataset, or a shape (N, H, W) or (N, C, H, W), not {frames}.")
     return np.tile(frames[-2:], (frames[0], 1)), "Frame {}".format
 
 

@@ -88,8 +88,11 @@ class Splitting(Task):
         if isinstance(self.input, int):
             if self.targets is None:
                 raise UsageError("With a recorded channel as input, name the channels to predict with targets=.")
-            if self.uncorrelated or self.alpha_ranges is not None:
-                raise UsageError("A recorded input is not mixed. Leave out uncorrelated and alpha_ranges.")
+            if self.uncorrelated or self.alpha_ranges is not None or self.empty_prob:
+                raise UsageError(
+                    "A recorded input is not mixed, so it cannot follow changes to its channels. "
+                    "Leave out uncorrelated, alpha_ranges and empty replacement."
+                )
 
     def denormalize(self, prediction: Values) -> Values:
         """Return targets or predictions of shape (..., targets, H, W) in the data's own units."""
@@ -147,6 +150,8 @@ class Splitting(Task):
                 f"{dataset.path}: has {counted(channels, 'channel')}, but the statistics are of {saved['channels']}. "
                 "Give frames with those channels, or with the mixed image alone."
             )
+        if self.ceiling not in (None, saved["ceiling"]):
+            raise UsageError(f"The statistics are for the ceiling {saved['ceiling']:g}. Leave out ceiling=.")
         if channels > 1 and (self.input, self._targets(channels)) != (saved["input"], list(saved["targets"])):
             raise UsageError(
                 f"The statistics are for input={saved['input']!r} and targets={saved['targets']}. Pass those too."
@@ -166,9 +171,10 @@ class Splitting(Task):
         for channel in [*targets, *([self.input] if isinstance(self.input, int) else [])]:
             if not stds[channel]:
                 clipped = "" if ceiling is None else f" once clipped to {ceiling:g}"
+                otherwise = ", or raise the ceiling (a quantile goes in ceiling_quantile=)" if clipped else ""
                 raise DataError(
                     f"{train.path}: channel {channel} is {maxima[channel]:g} in all training frames{clipped}, so it "
-                    f"cannot be normalised. Leave it out with targets={', or raise the ceiling' if clipped else ''}."
+                    f"cannot be normalised. Leave it out with targets={otherwise}."
                 )
         if self.input == "mean":
             mean, std = means.mean(), math.sqrt((stds**2).mean() + means.var())

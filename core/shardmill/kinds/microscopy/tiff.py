@@ -41,19 +41,32 @@ def sibling_files(path: str) -> list[str]:
 def tiff_stacks(path: str, axes: str | None) -> Iterator[list[Stack]]:
     """Open a file, and yield each of its series at full resolution."""
     with ExitStack() as files:
-        tiff = files.enter_context(_opened(path))
-        if missing := [file for file in _siblings(path, tiff) if not os.path.exists(file)]:
-            raise DataError(
-                f"{path}: its metadata name the sibling {some(map(os.path.basename, missing))}, which is missing. "
-                "Put all files of the set into one folder, under their first names."
-            )
-        if _is_written_page_by_page(tiff):
-            tiff = files.enter_context(_opened(path, is_shaped=False))
-        elif axes is not None and tiff.is_imagej and _unread_pages(tiff):
-            tiff = files.enter_context(_opened(path, is_imagej=False))
-        found = _full_size_series(tiff)
-        _check_complete(path, tiff, found, axes)
-        yield [_stack(path, series, axes) for series in found]
+        with _damage_named(path):
+            tiff = files.enter_context(_opened(path))
+            if missing := [file for file in _siblings(path, tiff) if not os.path.exists(file)]:
+                raise DataError(
+                    f"{path}: its metadata name the sibling {some(map(os.path.basename, missing))}, which is "
+                    "missing. Put all files of the set into one folder, under their first names."
+                )
+            if _is_written_page_by_page(tiff):
+                tiff = files.enter_context(_opened(path, is_shaped=False))
+            elif axes is not None and tiff.is_imagej and _unread_pages(tiff):
+                tiff = files.enter_context(_opened(path, is_imagej=False))
+            found = _full_size_series(tiff)
+            _check_complete(path, tiff, found, axes)
+            stacks = [_stack(path, series, axes) for series in found]
+        yield stacks
+
+
+@contextmanager
+def _damage_named(path: str) -> Iterator[None]:
+    """tifffile computes with a garbled tag's value, and fails wherever that happens to lead."""
+    try:
+        yield
+    except (tifffile.TiffFileError, struct.error) as error:
+        raise cut_off_error(path, str(error)) from None
+    except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError):
+        raise cut_off_error(path, "its header does not describe an image") from None
 
 
 @contextmanager
@@ -66,8 +79,6 @@ def _opened(path: str, **flags: Any) -> Iterator[tifffile.TiffFile]:
     try:
         with tifffile.TiffFile(path, **flags) as tiff:
             yield tiff
-    except (tifffile.TiffFileError, struct.error) as error:
-        raise cut_off_error(path, str(error)) from None
     finally:
         logger.removeFilter(drop)
 
@@ -175,8 +186,9 @@ def _page_reader(path: str, series: tifffile.TiffPageSeries, shape: tuple[int, .
 
     @lru_cache(maxsize=1)
     def decoded(number: int) -> NDArray[Any]:
-        values = _decode(pages[number])
-        return (values if series.transform is None else series.transform(values)).reshape(shape[split:])
+        with _damage_named(path):
+            values = _decode(pages[number])
+            return (values if series.transform is None else series.transform(values)).reshape(shape[split:])
 
     def read(index: Index) -> NDArray[Any]:
         wanted = np.asarray(numbers[index[:split]])
