@@ -121,6 +121,8 @@ def test_channels_that_are_not_ecg_are_left_out_and_microvolts_converted(tmp_pat
     assert stored(tmp_path / "a", tmp_path / "out", leads="v5,0").attrs["leads"] == ["V5", "I"]
     with pytest.raises(DataError, match=r"r\.hea: has no ECG lead PLETH"):
         stored(tmp_path / "a", tmp_path / "out", leads="PLETH")
+    with pytest.raises(DataError, match="one lead twice"):
+        stored(tmp_path / "a", tmp_path / "out", leads="I,0")
     write_signal(tmp_path / "b", values=values[:, :1], names=["I"], units=["uV"])
     assert stored(tmp_path / "b", tmp_path / "out", band_pass=False)[0]["signal"] == pytest.approx(0.001)
 

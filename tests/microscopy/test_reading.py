@@ -293,3 +293,10 @@ def test_garbled_headers_are_called_damaged(raw):
     read(raw, on_error="skip")
     skipped = shardmill.inspect(raw.parent / "out")["skipped"]
     assert ["is cut off or damaged" in entry["reason"] for entry in skipped] == [True] * len(places)
+
+
+@pytest.mark.parametrize("values", [STACK[0, 0], STACK[:, 0]])
+def test_an_axis_too_many_is_refused_and_never_makes_rows_into_frames(raw, values):
+    save(raw / "a.tif", values)
+    with pytest.raises(DataError, match="--axes ZCYX does not fit"):
+        read(raw, axes="ZCYX")

@@ -46,6 +46,8 @@ def choose_channels(header: Header, wanted: Sequence[str] | None) -> list[int]:
     for lead, number in zip(wanted, chosen, strict=True):
         if number not in voltages:
             raise DataError(f"{header.path}: has no ECG lead {lead}; it has {listed}. Choose other --leads.")
+    if len(set(chosen)) < len(chosen):
+        raise DataError(f"{header.path}: --leads names one lead twice; it has {listed}. Choose other --leads.")
     return chosen
 
 

@@ -162,7 +162,11 @@ def _has_lost_description(tiff: tifffile.TiffFile) -> bool:
 
 
 def _stack(path: str, series: tifffile.TiffPageSeries, axes: str | None) -> Stack:
-    shape = series.shape if axes is None else fit_axes(path, axes, series.shape, series.get_shape(squeeze=False))
+    shape = series.shape
+    if axes is not None:
+        # The full shape ends in a samples axis of 1, which would pass for X if the user named an axis too many.
+        keeps_plane = series.get_axes(squeeze=False).find("YX") == axes.find("YX")
+        shape = fit_axes(path, axes, shape, *([series.get_shape(squeeze=False)] if keeps_plane else []))
     if series.dataoffset is None or series.is_multifile or series.transform is not None:
         return Stack(path, axes or series.axes, shape, series.dtype, _page_reader(path, series, shape))
     holder = series.keyframe.parent
