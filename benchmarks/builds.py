@@ -91,15 +91,14 @@ def help_rows(rounds):
 
 
 def many_files_rows(folder, count, rounds):
-    one, few, many = (command("arrays", folder / name, "--shard-size", "1MB") for name in ("one", "few", "many"))
-    write_tiny_arrays(folder / "one", [0])
+    few, many = (command("arrays", folder / name, "--shard-size", "1MB") for name in ("few", "many"))
     write_tiny_arrays(folder / "few", range(count // 10))
     paths = write_tiny_arrays(folder / "many", range(count))
-    _, small, large = map(full_build, (one, few, many))
+    small, large = map(full_build, (few, many))
     times = race(
         {
             "ours": partial(seconds, many, samples=count, changed=False),
-            "start-up": partial(seconds, one, samples=1, changed=False),
+            "start-up": partial(seconds, shardmill_command("--help")),
             "loop": partial(timed, stat_all, paths),
         },
         rounds,

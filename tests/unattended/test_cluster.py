@@ -21,24 +21,23 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning
 ARRAYS = corpora.PREPROCESS["arrays"]
 
 
+def local_cluster(workers):
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        scheduler_port=0,
+        dashboard_address=None,
+        # Even without a dashboard, the scheduler would take port 8787 for its health pages.
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
+
+
 @pytest.fixture(scope="module")
 def client():
     # Forked workers share this process's imports.
     settings = {"distributed.worker.multiprocessing-method": "fork", "distributed.worker.profile.enabled": False}
-    # Even without a dashboard, the scheduler would take port 8787 for its health pages.
-    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with (
-        dask.config.set(settings),
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            scheduler_port=0,
-            dashboard_address=None,
-            scheduler_kwargs=no_dashboard,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as connected,
-    ):
+    with dask.config.set(settings), local_cluster(2) as cluster, Client(cluster, set_as_default=False) as connected:
         yield connected
 
 
@@ -126,6 +125,16 @@ def test_a_scheduler_that_does_not_answer_is_named(tmp_path):
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(ShardmillError, match="no Dask scheduler answers"):
             ARRAYS.call(tmp_path, scheduler=f"tcp://127.0.0.1:{closed.getsockname()[1]}")
+
+
+def test_a_cluster_without_workers_is_given_up(tmp_path):
+    corpora.prepare(ARRAYS, tmp_path, corpora.first(1))
+    with (
+        local_cluster(workers=0) as cluster,
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+        pytest.raises(ShardmillError, match="has had no worker for 2 s"),
+    ):
+        ARRAYS.call(tmp_path, scheduler=cluster.scheduler_address)
 
 
 def test_a_worker_killed_with_a_shard_half_written_costs_nothing(client, tmp_path):
