@@ -270,3 +270,24 @@ def test_the_commands_report_as_json_and_fail_with_a_message(tmp_path):
     notes = run_json(*slicing, "words.json", cwd=tmp_path)["notes"]
     assert {"message": "clips thinned out by --max-v-len", "count": 1, "examples": ["tea"]} in notes
     assert "val.json: the id of 'tea' is not a whole number" in run(*slicing, "val.json", status=1, cwd=tmp_path).stderr
+
+
+def test_max_videos_counts_those_that_were_lost_while_reading(cut, tmp_path):
+    options = synthetic.write_corpus(tmp_path)
+    np.save(tmp_path / "feats/soup_bn.npy", values("soup", "bn", 3, WIDTH // 2))
+    (tmp_path / "feats/-toast_bn.npy").write_bytes(b"cut")
+    preprocess([tmp_path / "train.json", tmp_path / "val.json"], tmp_path / "videos", on_error="skip", **options)
+    cut(tmp_path / "videos", max_videos=2)
+    assert shardmill.open(tmp_path / "clips").keys == ["tea/0", "tea/1"]
+
+
+def test_as_mart_takes_renamed_outputs_and_leaves_kept_fields_whole(cut, tmp_path):
+    cut(recurrent=True, **SHORT)
+    task = Captioning(output_keys={"ids": "input_ids", "clip": "name", "meta": "meta"}, keep=["interval", "key"])
+    # Two videos of two clips, so that (batch, 2) looks like (steps, batch).
+    (batch,) = shardmill.Loader(shardmill.open(tmp_path / "clips").select([2, 3]), 2, task=task)
+    steps, step_sizes, _ = as_mart(batch)
+    assert step_sizes == [2, 2]
+    assert [step["clip"] for step in steps] == [["salad_0", "tea_0"], ["salad_1", "tea_1"]]
+    assert torch.equal(steps[1]["ids"], batch["ids"][1])
+    assert steps[1]["interval"].tolist() == [[6, 19], [0, 13]] and steps[1]["key"] == ["salad/0", "tea/0"]

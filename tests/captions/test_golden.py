@@ -235,12 +235,13 @@ def test_counts_under_the_default_limits(tmp_path, number):
     for key in keys:
         (tmp_path / "feats" / f"{key}.npy").hardlink_to(tmp_path / "any.npy")
     options = {"corpus": corpus, "features": tmp_path / "feats", "durations": durations(corpus)}
-    sources = list_videos([path], VideoSettings(max_videos=expected["max_videos"] or 0, **options)).sources
+    listing = list_videos([path], VideoSettings(max_videos=expected["max_videos"] or 0, **options))
+    sources = listing.sources
     preprocess(path, tmp_path / "videos", max_videos=1, jobs=1, **options)
     limit = resolve_layout(ClipSettings(vocab="unread"), shardmill.open(tmp_path / "videos")).clip_limit(path.stem)
     assert (limit, len(sources)) == (expected["max_n_sen"], expected["videos"])
     assert sum(len(source.data["sentences"][:limit]) for source in sources) == expected["clips"]
-    dropped = [key_of(name, corpus) for source in sources for name, _ in source.data["dropped"]]
+    dropped = [key_of(name, corpus) for name, _ in listing.dropped]
     assert sorted(dropped) == expected["dropped"]
 
 

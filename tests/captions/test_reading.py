@@ -286,3 +286,22 @@ def test_coot_files_that_do_not_fit_are_found(build_coot, tmp_path):
     cut_short("coot.h5")(tmp_path)
     with pytest.raises(DataError, match=r"coot.h5: not a whole HDF5 file"):
         build_coot()
+
+
+def test_a_dropped_video_is_reported_although_the_next_one_fails(build, tmp_path):
+    (tmp_path / "feats/soup_bn.npy").unlink()
+    (tmp_path / "feats/-toast_bn.npy").write_bytes(b"cut")
+    assert build(dry_run=True).skipped == [{"key": "soup", "reason": "no file <key>_bn.npy"}]
+    result = build(on_error="skip")
+    assert [skip["key"] for skip in result.skipped] == ["-toast", "soup"]
+    assert result.failed == ["-toast"]
+
+
+def test_own_activitynet_features_may_be_named_like_their_videos(tmp_path):
+    (tmp_path / "own").mkdir()
+    np.save(tmp_path / "own/v_tea.npy", values("tea", "own", 20, WIDTH))
+    annotations = write_json(tmp_path / "net.json", {"v_tea": VAL["tea"]})
+    preprocess(
+        annotations, tmp_path / "out", corpus="activitynet", features=tmp_path / "own", seconds_per_row=1, jobs=1
+    )
+    assert np.array_equal(shardmill.open(tmp_path / "out")["v_tea"]["appearance"], values("tea", "own", 20, WIDTH))

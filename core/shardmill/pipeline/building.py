@@ -102,7 +102,7 @@ class _Build:
         )
         receipts = [] if due else [reused[lot.id] for lot in self._lots]
         changed = not combined(receipts).shards or self._would_change(self._manifest(receipts))
-        return self._with_remarks(replace(result, changed=changed))
+        return self._with_remarks(replace(result, changed=changed, skipped=[skip._asdict() for skip in job.skipped]))
 
     def update(self) -> BuildResult:
         with self._workers() as workers:
@@ -236,6 +236,7 @@ def _describe(job: Job, options: BuildOptions, receipts: Sequence[Receipt]) -> M
     if not total.failed:
         # It made no difference, so it must not touch the manifest.
         chosen["on_error"] = "fail"
+    skipped = {**total.failed, **dict(job.skipped), **total.skipped}
     return new_manifest(
         job.kind,
         total.shards,
@@ -247,7 +248,7 @@ def _describe(job: Job, options: BuildOptions, receipts: Sequence[Receipt]) -> M
             "sources": [os.path.abspath(path) for path in job.inputs],
             "parameters": {**job.settings.as_dict(), **chosen},
         },
-        skipped=[{"key": key, "reason": reason} for key, reason in {**total.failed, **total.skipped}.items()],
+        skipped=[{"key": key, "reason": reason} for key, reason in skipped.items()],
         notes=[
             {"message": message, "count": count, "examples": examples}
             for message, (count, examples) in total.notes.items()

@@ -68,6 +68,8 @@ class Job:
     attrs: what holds for all samples. It may change without rebuilding any shard.
     roles: "group" and "stratify" (the defaults of `split`), and "content" (the fields that are the
         data itself, rather than labels or names).
+    skipped: what the kind's rules dropped while listing. These are no sources, so that a folder that
+        has gone missing counts as sources gone.
     lists_checksums: put each source file's checksum into the recipe. For sets of a few large files.
     remembered: hashes to keep in OUT for the next run, beside those of the files.
     consulted: files outside SRC and the settings' paths that the listing read, or looked for in vain.
@@ -86,6 +88,7 @@ class Job:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     roles: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    skipped: Sequence[Skip] = ()
     lists_checksums: bool = False
     parent: View | None = None
     remembered: Mapping[str, str] = field(default_factory=dict)

@@ -1,11 +1,9 @@
 """`slice captions`: each clip's rows and tokens, chosen once. Features are stored without padding."""
 
 import json
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -79,14 +77,8 @@ def _growth(layout: Layout, videos: Dataset) -> float:
 
 
 def _first_videos(videos: Dataset, most: int) -> list[str]:
-    """Return the keys of each subset's first videos, where those that `preprocess` dropped count too."""
-    dropped = {subset: set(places) for subset, places in videos.attrs["dropped_at"].items()}
-    places: dict[str, Iterator[int]] = defaultdict(count)
-    return [
-        key
-        for key, subset in zip(videos.keys, videos.column("subset"), strict=True)
-        if next(place for place in places[subset] if place not in dropped.get(subset, ())) < most
-    ]
+    """Return the names of each subset's first videos, where those that `preprocess` dropped count too."""
+    return [name for names in videos.attrs["annotated"].values() for name in names[:most]]
 
 
 def cut_clips(layout: Layout, vocabulary: Vocabulary, chosen: Collection[str] | None, video: Sample) -> Iterator[Item]:

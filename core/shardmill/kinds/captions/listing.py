@@ -17,7 +17,7 @@ from shardmill.kinds.captions.durations import read_durations
 from shardmill.kinds.captions.features import width_of
 from shardmill.kinds.captions.rows import seconds_per_row
 from shardmill.kinds.captions.settings import VideoSettings
-from shardmill.pipeline.job import Source
+from shardmill.pipeline.job import Skip, Source
 
 # The published durations lack this video, which the reference pipeline keeps all the same.
 _SECONDS_PER_ROW_UNLISTED = {("activitynet", "_0CqozZun3U"): 0.5}
@@ -30,11 +30,12 @@ class _Dropped(Exception):
 
 @dataclass(frozen=True)
 class Listing:
-    """`widths` is by field; `dropped` has, by subset, the places in it of the videos that were left out."""
+    """`widths` is by field; `names` has each subset's videos in the order of their file, the dropped ones too."""
 
     sources: list[Source]
     widths: dict[str, int | None]
-    dropped: dict[str, list[int]]
+    names: dict[str, list[str]]
+    dropped: list[Skip]
 
 
 class _Features(Protocol):
@@ -47,33 +48,26 @@ def list_videos(paths: Sequence[Path], settings: VideoSettings) -> Listing:
     features: _Features = _Embeddings(settings) if settings.coot else _FeatureFiles(settings)
     actions = Actions(settings.actions, settings.verb_count) if settings.actions else None
     sources: list[Source] = []
-    dropped: dict[str, list[int]] = defaultdict(list)
-    reasons: list[tuple[str, str]] = []
-    for place, video in _annotated(paths, settings.max_videos):
+    names: dict[str, list[str]] = defaultdict(list)
+    dropped: list[Skip] = []
+    for video in _annotated(paths):
+        if 0 < settings.max_videos <= len(names[video.subset]):
+            continue
+        names[video.subset].append(video.name)
         try:
-            source = _source(video, settings, features, actions)
+            sources.append(_source(video, settings, features, actions))
         except _Dropped as reason:
-            dropped[video.subset].append(place)
-            reasons.append((video.name, str(reason)))
+            dropped.append(Skip(video.name, str(reason)))
         except DataError as error:
             sources.append(Source(video.name, error=str(error)))
-        else:
-            # A dropped video is reported by its neighbour. Were it a source itself, a folder of
-            # features could go missing without the build noticing that its sources have gone.
-            source.data["dropped"], reasons = reasons, []
-            sources.append(source)
     if not sources:
-        raise _no_video_left(paths, reasons, settings)
+        raise _no_video_left(paths, dropped, settings)
     usable = [source for source in sources if source.error is None]
-    if usable:
-        usable[-1].data["dropped"] += reasons
-    return Listing(sources, features.widths(usable), dict(dropped))
+    return Listing(sources, features.widths(usable), dict(names), dropped)
 
 
-def _annotated(paths: Sequence[Path], most: int) -> Iterator[tuple[int, Video]]:
-    """Yield the first videos of each subset, with their places in it."""
+def _annotated(paths: Sequence[Path]) -> Iterator[Video]:
     files: dict[str, Path] = {}
-    counts: Counter[str] = Counter()
     stems = Counter(path.stem for path in paths)
     for path in paths:
         if path.is_dir():
@@ -86,9 +80,7 @@ def _annotated(paths: Sequence[Path], most: int) -> Iterator[tuple[int, Video]]:
                     f"{files[video.name]} and {path} both describe {video.name!r}, but a dataset holds a video once. "
                     "Make a dataset of each file."
                 )
-            counts[video.subset] += 1
-            if not most or counts[video.subset] <= most:
-                yield counts[video.subset] - 1, video
+            yield video
 
 
 def _source(video: Video, settings: VideoSettings, features: _Features, actions: Actions | None) -> Source:
@@ -104,13 +96,13 @@ def _source(video: Video, settings: VideoSettings, features: _Features, actions:
     return source
 
 
-def _no_video_left(paths: Sequence[Path], reasons: Sequence[tuple[str, str]], settings: VideoSettings) -> DataError:
+def _no_video_left(paths: Sequence[Path], reasons: Sequence[Skip], settings: VideoSettings) -> DataError:
     counts = Counter(reason for _, reason in reasons)
     causes = some(f"{count:,} with {reason}" for reason, count in counts.most_common())
     advice = "Check the paths and --corpus."
     if settings.corpus == "youcook2" and all(name.startswith("v_") for name, _ in reasons):
         advice = "The names begin with v_, as ActivityNet's do: pass --corpus activitynet."
-    return DataError(f"{some(paths)}: no video is left ({causes}), such as {reasons[0][0]!r}. {advice}")
+    return DataError(f"{some(paths)}: no video is left ({causes}), such as {reasons[0].key!r}. {advice}")
 
 
 class _Folder:
@@ -140,10 +132,12 @@ class _FeatureFiles:
         self._settings = settings
         self._durations = read_durations(settings.durations) if settings.durations else {}
         features = _Folder(settings.features)
-        self._places = {"appearance": (features, "{key}_resnet.npy"), "motion": (features, "{key}_bn.npy")}
         arrays = [name for name in features.paths if name.endswith(".npy")]
+        # Features that people extract themselves are named after ActivityNet's videos, with the v_.
+        stem = "{name}" if arrays and all(name.startswith("v_") for name in arrays) else "{key}"
+        self._places = {"appearance": (features, stem + "_resnet.npy"), "motion": (features, stem + "_bn.npy")}
         if arrays and not any(name.endswith(("_resnet.npy", "_bn.npy")) for name in arrays):
-            self._places = {"appearance": (features, "{key}.npy")}
+            self._places = {"appearance": (features, stem + ".npy")}
         if settings.detections:
             self._places["detections"] = (_Folder(settings.detections), "{name}.npz")
 

@@ -12,7 +12,8 @@ from shardmill.loading.reading import Reading
 from shardmill.loading.task import Batch, Step, StepContext, Task
 from shardmill.store.dataset import Dataset, require_fields
 
-_STEP_LISTS = ("name", "input_tokens", "detect_tokens", "action_tokens")
+# Stored fields that `keep` hands on as (batch, ...), which can look like (steps, batch, ...) by chance.
+_BY_VIDEO = ("interval", "timestamp", "text_ids", "rows", "row_counts", "detect_counts")
 
 
 @dataclass(frozen=True)
@@ -75,15 +76,21 @@ def as_mart(batch: Mapping[str, Any]) -> tuple[Any, list[int] | None, list[dict[
     if "meta" not in batch:
         raise UsageError("as_mart takes a batch of the Captioning task, with its meta.")
     inputs = {name: value for name, value in batch.items() if name not in ("meta", "step_sizes")}
-    if "step_sizes" not in batch:
+    # From meta, since output_keys may have left step_sizes out.
+    sentences = [entry["gt_sentence"] for entry in batch["meta"]]
+    if isinstance(sentences[0], str):
         return inputs, None, batch["meta"]
-    shape = (max(batch["step_sizes"]), len(batch["step_sizes"]))
+    sizes = list(map(len, sentences))
+    shape = (max(sizes), len(sizes))
 
     def has_steps(name: str, value: Any) -> bool:
-        return name in _STEP_LISTS or (isinstance(value, torch.Tensor) and value.shape[:2] == shape)
+        if isinstance(value, list):
+            return len(value) == shape[0] and all(isinstance(step, list) and len(step) == shape[1] for step in value)
+        is_kept = name in _BY_VIDEO or name.endswith("_shape")
+        return isinstance(value, torch.Tensor) and value.shape[:2] == shape and not is_kept
 
     by_step = {name for name, value in inputs.items() if has_steps(name, value)}
     steps = [
         {name: value[step] if name in by_step else value for name, value in inputs.items()} for step in range(shape[0])
     ]
-    return steps, batch["step_sizes"], batch["meta"]
+    return steps, sizes, batch["meta"]

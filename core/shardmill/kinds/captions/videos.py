@@ -48,7 +48,8 @@ def preprocess(
                 "seconds_per_row": FieldHint(unit="s"),
                 **{name: FieldHint(varying=(0,)) for name in _VARYING},
             },
-            attrs={"corpus": settings.corpus, "dropped_at": listing.dropped},
+            attrs={"corpus": settings.corpus, "annotated": listing.names},
+            skipped=listing.dropped,
             roles={"group": "video", "content": ["clip_embeddings" if settings.coot else "appearance"]},
         )
 
@@ -57,7 +58,6 @@ def preprocess(
 
 def read_video(settings: VideoSettings, widths: Mapping[str, int | None], source: Source) -> Iterator[Item]:
     data = source.data
-    yield from (Skip(name, reason) for name, reason in data["dropped"])
     video = {
         "key": source.key,
         "video": source.key,
