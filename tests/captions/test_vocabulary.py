@@ -187,3 +187,17 @@ def test_a_bad_glove_file_is_refused_and_nothing_written(text, tmp_path, content
     with pytest.raises(DataError, match=f"glove.txt: {message}"):
         build_vocab(text, tmp_path / "words.json", min_word_count=0, glove=tmp_path / "glove.txt")
     assert not list(tmp_path.glob("words.*"))
+
+
+def test_a_matrix_that_a_new_vocabulary_leaves_behind_is_pointed_out(text, tmp_path):
+    (tmp_path / "glove.txt").write_text("a 1 2\nb 3 4\n")
+    build_vocab(text, tmp_path / "words.json", min_word_count=0, glove=tmp_path / "glove.txt")
+    assert build_vocab(text, tmp_path / "words.json", min_word_count=0)["warnings"] == []
+    (warning,) = build_vocab(text, tmp_path / "words.json", min_word_count=1)["warnings"]
+    assert "words.npy" in warning and "--glove" in warning
+
+
+def test_a_table_is_not_taken_for_sentences_in_silence(tmp_path):
+    (tmp_path / "train.tsv").write_text("path\tsentence\n1.mp3\thello\n")
+    (warning,) = build_vocab(tmp_path / "train.tsv", tmp_path / "words.json", min_word_count=0)["warnings"]
+    assert "all its columns count" in warning

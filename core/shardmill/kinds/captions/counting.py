@@ -65,6 +65,10 @@ def build_vocab(sources: PathLike | Sequence[PathLike], out: PathLike, **options
         np.save(content, matrix)
         changed |= replace_file(matrix_path, content.getvalue())
         glove = {"out": str(matrix_path), "shape": list(matrix.shape), "random_rows": random_rows}
+    elif present and tokens != present and matrix_path.exists():
+        tally.warnings.append(
+            f"{matrix_path}: if this is the old vocabulary's matrix, it no longer fits. Make it again with --glove."
+        )
     if tokens != present:
         replace_file(
             target, (json.dumps({token: place for place, token in enumerate(tokens)}, indent=4) + "\n").encode()
@@ -133,6 +137,11 @@ class _Tally:
             return
         text = read_text(path)
         if path.suffix.lower() != ".json" and not re.match(r'\s*\{\s*"', text):
+            if path.suffix.lower() in (".csv", ".tsv"):
+                self.warnings.append(
+                    f"{path}: was read as plain text, so all its columns count. "
+                    "Give its sentences alone, or the dataset that was made from it."
+                )
             self._count([line for line in text.split("\n") if line.strip()], path)
         elif not looks_like_vocabulary(document := parse_json(text, path)):
             self._count(self._annotated_sentences(document, path), path)
