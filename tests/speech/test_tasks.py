@@ -159,5 +159,25 @@ def test_mistakes_are_refused(utterances):
         MaskedReconstruction(mask_consecutive_min=8)
     with pytest.raises(UsageError, match="has its deltas already"):
         whole_batch(utterances, MaskedReconstruction(delta_order=2))
+    with pytest.raises(UsageError, match="has its deltas already"):
+        whole_batch(utterances, shardmill.Task([Deltas()]))
+    with pytest.raises(UsageError, match="output_keys maps"):
+        MaskedReconstruction(output_keys=["x", "label"])
     with pytest.raises(UsageError, match="Put them first"):
         whole_batch(utterances, MaskedReconstruction().then(Cmvn()))
+
+
+def test_a_step_that_thins_out_frames_must_give_the_new_lengths(utterances):
+    def halve(batch):
+        batch["features"] = batch["features"][:, ::2]
+
+    def halve_lengths(batch, context):
+        context.host["features_shape"][:, 0] = (context.host["features_shape"][:, 0] + 1) // 2
+
+    masking = MaskedReconstruction().steps
+    with pytest.raises(UsageError, match="from 298 frames to 149"):
+        whole_batch(utterances, shardmill.Task([halve, *masking]))
+    loader = Loader(utterances, 15, task=shardmill.Task([halve, halve_lengths, *masking]), augment=True)
+    for (batch,) in (loader, loader):
+        assert batch["attention_mask"].sum(1).tolist() == [(61 + 17 * place) // 2 for place in range(15)]
+        assert batch["label_mask"].any() and not batch["label_mask"][batch["attention_mask"] == 0].any()

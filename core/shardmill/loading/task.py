@@ -66,6 +66,8 @@ class Task:
 
     def __post_init__(self) -> None:
         validate(self)
+        if not isinstance(self.output_keys, Mapping | None):
+            raise UsageError('output_keys maps the names to hand out to those of the batch, as in {"input": "x"}.')
         self.keep = (self.keep,) if isinstance(self.keep, str) else tuple(self.keep)
         steps: Any = self._default_steps() if self.steps is None else self.steps
         self.steps = [steps] if callable(steps) else list(steps)

@@ -27,7 +27,13 @@ class Deltas:
         validate(self)
 
     def __call__(self, batch: Batch, context: StepContext) -> None:
-        static, lengths = _features(batch), _lengths(context)
+        if self.order and context.dataset.attrs.get("delta_order"):
+            raise UsageError(
+                f"{context.dataset.path}: has its deltas already. Leave out Deltas or delta_order, "
+                "or store it with --delta-order 0 --no-use-cmvn."
+            )
+        static = _features(batch)
+        lengths = _lengths(context, static.shape[1])
         count, frames, columns = static.shape
         weights = delta_weights(self.win_length)
         reach = len(weights)
@@ -57,7 +63,7 @@ class Cmvn:
 
     def __call__(self, batch: Batch, context: StepContext) -> None:
         features = _as_float32(_features(batch), context)
-        counts = context.tensor(_lengths(context)[:, None, None], torch.float32)
+        counts = context.tensor(_lengths(context, features.shape[1])[:, None, None], torch.float32)
         # Twice: divided by a tiny std, what rounding left of the mean would swamp the column.
         for _ in range(2):
             _zero_padding(features.sub_(features.sum(1, keepdim=True) / counts), context)
@@ -99,7 +105,7 @@ class MaskTime:
     bucket_ratio: float | None
 
     def __call__(self, batch: Batch, context: StepContext) -> None:
-        lengths, draws = _lengths(context).tolist(), _mask_draws(batch, context, "time")
+        lengths, draws = _lengths(context, batch["x"].shape[1]).tolist(), _mask_draws(batch, context, "time")
         spans = draw_spans(
             draws, lengths, self.proportion, self.consecutive_min, self.consecutive_max, self.bucket_ratio
         )
@@ -115,7 +121,7 @@ class MaskFrequency:
     def __call__(self, batch: Batch, context: StepContext) -> None:
         bands = draw_bands(_mask_draws(batch, context, "frequency"), batch["x"].shape[2], self.proportion)
         mask = mask_bands_in_slices if _suits_numpy(batch["x"]) else mask_bands_at_once
-        mask(batch, bands, _lengths(context).tolist())
+        mask(batch, bands, _lengths(context, batch["x"].shape[1]).tolist())
 
 
 @dataclass(frozen=True)
@@ -200,12 +206,19 @@ def _features(batch: Batch) -> torch.Tensor:
     return features
 
 
-def _lengths(context: StepContext) -> NDArray[np.int64]:
-    return context.host["features_shape"][:, 0]
+def _lengths(context: StepContext, frames: int) -> NDArray[np.int64]:
+    lengths = context.host["features_shape"][:, 0]
+    # Otherwise masks would fall on the next utterance.
+    if lengths.max() > frames:
+        raise UsageError(
+            f"A step has cut the batch from {lengths.max():,} frames to {frames:,}. "
+            'Let it write the new lengths to context.host["features_shape"][:, 0].'
+        )
+    return lengths
 
 
 def _is_real(context: StepContext, frames: int) -> NDArray[np.bool_]:
-    return np.arange(frames) < _lengths(context)[:, None]
+    return np.arange(frames) < _lengths(context, frames)[:, None]
 
 
 def _as_float32(values: torch.Tensor, context: StepContext) -> torch.Tensor:

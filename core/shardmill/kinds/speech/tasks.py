@@ -68,11 +68,6 @@ class MaskedReconstruction(Task):
 
     def _fields(self, dataset: Dataset) -> Sequence[str]:
         require_fields(dataset, "speech", ["features"], "preprocess speech")
-        if self.delta_order and dataset.attrs.get("delta_order"):
-            raise UsageError(
-                f"{dataset.path}: has its deltas already. Leave out delta_order, "
-                "or store it with --delta-order 0 --no-use-cmvn."
-            )
         return ["key", "features"]
 
     def _reading(self, dataset: Dataset, statistics: Mapping[str, Any]) -> Reading:
@@ -87,10 +82,11 @@ def _warn_of_short_utterances(dataset: Dataset, step: MaskTime) -> None:
     # Half a span rounds to none.
     short = lengths[lengths * step.proportion / step.consecutive_max <= 0.5]
     if len(short):
+        least = short.max() + 1
         warnings.warn(
             f"{dataset.path}: {len(short):,} of {len(lengths):,} utterances, of up to {short.max():,} frames, are too "
             "short for a time mask, so their label_mask can be empty. To leave them out: "
-            f"shardmill slice speech --min-frames {short.max() + 1}.",
+            f"shardmill slice speech --min-frames {least} --frames {max(least, lengths.max())}.",
             ShardmillWarning,
             stacklevel=5,
         )
