@@ -213,3 +213,19 @@ def test_audio_root_says_where_paths_start(folder, tmp_path):
 def test_a_faulty_list_is_named(text, message, folder, tmp_path):
     with pytest.raises(DataError, match=rf"list\.csv: .*{message}"):
         stored(write_texts(folder, list_csv=text) / "list.csv", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "bounds", ["onset,offset", "segment_start,segment_end", "tmin,tmax", "start_sec,length", "start_sec,offset"]
+)
+def test_bounds_under_other_names_are_not_passed_over(tmp_path, bounds):
+    write_texts(tmp_path, list_csv=f"path,{bounds}\na.wav,1,2\n")
+    with pytest.raises(DataError, match="looks like a segment's bound"):
+        stored(tmp_path / "list.csv", tmp_path / "out")
+
+
+def test_a_duration_with_its_unit_ends_a_segment(tmp_path):
+    samples = voice(8000)
+    write_audio(tmp_path / "a.wav", samples)
+    write_texts(tmp_path, list_csv="id,path,Start (s),Duration (s),start_date\nu,a.wav,0.125,0.25,May\n")
+    assert waveforms(tmp_path / "list.csv", tmp_path / "out")["u"].tolist() == samples[2000:6000].tolist()

@@ -29,10 +29,15 @@ _COLUMNS = {
     "end_sec": ("end_sec", "end_s", "end_seconds", "end_time", "stop_sec", "stop_time"),
     "start": ("start",),
     "stop": ("stop",),
-    "duration": ("duration",),
+    "duration": ("duration", "duration_s", "duration_sec", "duration_seconds", "dur"),
     "options": ("wav_opts",),
 }
-_BOUND = re.compile(r"(start|begin|end|stop)(_?(time|ms|msec|secs?|samples?|frames?))*")
+_UNITS = r"(_?(time|s|ms|msec|secs?|seconds|samples?|frames?))*"
+_BOUND = re.compile(
+    r"((t|time|seg|segment|utt|utterance|clip|audio|speech|sample|frame)_?)?"
+    rf"(start|begin|end|stop|onset|offset|tmin|tmax|xmin|xmax){_UNITS}"
+)
+_LENGTH = re.compile(rf"(dur|duration|len|length){_UNITS}|(n|num)_?(samples|frames)")
 _DATA_FOLDER = re.compile(r"^(?:\$\{?data_(?:folder|root)\}?|\{data_(?:folder|root)\})[/\\]*")
 
 
@@ -93,6 +98,8 @@ def _check_bounds(path: Path, columns: Sequence[str], places: Mapping[str, int])
     """A bound that was passed over, or read in the wrong unit, would silently give other audio."""
     in_seconds, in_samples = {"start_sec", "end_sec"} & places.keys(), {"start", "stop"} & places.keys()
     unknown = [name for place, name in enumerate(columns) if _BOUND.fullmatch(name) and place not in places.values()]
+    if in_seconds == {"start_sec"} and "duration" not in places:
+        unknown += filter(_LENGTH.fullmatch, columns)
     if len(in_seconds) == 2 or (len(in_samples) == 2 and not in_seconds):
         return
     if in_seconds and in_samples:
