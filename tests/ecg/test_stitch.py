@@ -66,3 +66,5 @@ def test_predictions_that_do_not_fit_are_refused(plain, predictions, options, ca
 def test_records_are_not_windows(records):
     with pytest.raises(shardmill.DataError, match="slice ecg"):
         ecg.stitch(np.zeros((1, 1)), shardmill.open(records))
+    with pytest.raises(shardmill.UsageError, match=r"shardmill\.open"):
+        ecg.stitch(np.zeros((1, 1)), records)

@@ -120,3 +120,8 @@ def test_memory_is_under_two_bits_a_window():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert empties.count == 100 * 497**2 > 4 * peak
+
+
+def test_a_negative_seed_is_refused():
+    with pytest.raises(UsageError, match="seed"):
+        EmptyPatches(np.zeros((1, 4, 4)), 2, 1).draw(1, seed=-1)

@@ -180,6 +180,8 @@ def view_of(dataset: Dataset) -> View:
 
 def require_fields(dataset: Dataset, kind: str, names: Iterable[str], made_by: str) -> None:
     """Raise DataError unless the dataset is of this kind and has these fields."""
+    if not isinstance(dataset, Dataset):
+        raise UsageError(f"Give what shardmill.open returns, not {type(dataset).__name__}.")
     missing = [name for name in names if name not in dataset.fields]
     if dataset.kind != kind or missing:
         cause = f"holds {dataset.kind} data" if dataset.kind != kind else f"has no field {missing[0]!r}"

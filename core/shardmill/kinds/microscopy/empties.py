@@ -132,6 +132,8 @@ class EmptyPatches:
         """Return (frame, y, x) of `count` empty windows, each drawn uniformly from all of them."""
         if not isinstance(count, int | np.integer) or count < 0:
             raise UsageError(f"count must be a whole number of at least 0, not {count!r}.")
+        if isinstance(seed, int | np.integer) and seed < 0:
+            raise UsageError(f"seed must be at least 0, not {seed}.")
         return self.corners(np.random.default_rng(seed).integers(self.count, size=count))
 
     def _locate(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
