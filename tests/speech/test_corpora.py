@@ -208,6 +208,7 @@ def test_audio_root_says_where_paths_start(folder, tmp_path):
         ("path,start_sec,end_sec\na b.flac,0:01,0:02", "'0:01' is no time"),
         ("path\ttext\na b.flac\tone\ttwo", "line 2 has 3 cells.*Take the tabs out"),
         ("path\n/gone/a.wav", "there is no file /gone/a.wav"),
+        ("id,path,channel\nu,a b.flac,0\nv,a b.flac,1", "line 3 wants another channel"),
     ],
 )
 def test_a_faulty_list_is_named(text, message, folder, tmp_path):

@@ -86,6 +86,8 @@ CLAIMS = {
     "PNG pixels": ("PNG", partial(png_claiming, 60_000), "100,000,000"),
     "idx pixels": ("idx images", put(idx((3, 10**6, 10**6))), "100,000,000 pixels"),
     "idx labels": ("idx labels", put(idx((2**32 - 1,))), "100,000,000 labels"),
+    "pickle memo": ("CIFAR pickle", put(b"\x80\x02Nr\xff\xff\xff\x7f."), "holds no dict"),
+    "pickle bytes": ("CIFAR pickle", put(b"\x80\x05\x96" + struct.pack("<Q", 10**11)), "ends early"),
     "archive member": ("CIFAR archive", put(gzip.compress(tar_claiming(10**12))), "limit of 2.0 GB"),
     "archive members": ("CIFAR archive", put(gzip.compress(tar_claiming(0, 2000))), "over 1,000 members"),
     "TIFF frame": ("TIFF", partial(tiff_claiming, 10**6), "limit of 16 GiB"),

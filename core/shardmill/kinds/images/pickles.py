@@ -3,13 +3,14 @@
 import pickle
 import re
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import DataError
 from shardmill.kinds.images.downloads import cut_short
+from shardmill.kinds.images.settings import MAX_BATCH_FILE_BYTES
 
 _PLAIN_DTYPE = re.compile(r"b1|[iu][1248]|f[248]|[SU][1-9]\d{0,3}")
 
@@ -73,7 +74,26 @@ _STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _Exact:
+    """A stream whose reads are whole, or fail."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.readline = stream, stream.readline
+
+    def read(self, size: int) -> bytes:
+        if size > MAX_BATCH_FILE_BYTES or len(content := self._stream.read(size)) < size:
+            raise EOFError
+        return content
+
+
+class _Unpickler(pickle._Unpickler):
+    """The one in Python: that in C sets gigabytes aside for a memo index or a length that a few bytes claim."""
+
+    def _load_bytearray(self: Any) -> None:
+        self.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))
+
+    dispatch: ClassVar = {**pickle._Unpickler.dispatch, pickle.BYTEARRAY8[0]: _load_bytearray}
+
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) not in _STAND_INS:
             raise _Refused(f"names {module[:80]}.{name[:80]}")
@@ -93,7 +113,7 @@ def as_text(value: Any) -> str:
 def read_pickled_dict(stream: IO[bytes], file: str) -> dict[str, Any]:
     """Return a pickled dict, with text keys. Its values may be arrays, or plain Python values."""
     try:
-        loaded = _Unpickler(stream, encoding="bytes").load()
+        loaded = _Unpickler(_Exact(stream), encoding="bytes").load()
         if not isinstance(loaded, dict):
             raise TypeError("it holds no dict")
         return {as_text(key): value.value if isinstance(value, _Array) else value for key, value in loaded.items()}
@@ -106,7 +126,7 @@ def read_pickled_dict(stream: IO[bytes], file: str) -> dict[str, Any]:
         raise
     # What a damaged pickle raises is not limited, as the documentation of pickle says.
     except Exception as error:
-        if isinstance(error, EOFError) or "truncated" in str(error):
+        if isinstance(error, EOFError):
             raise cut_short(file, "the pickle ends early") from None
         cause = "it asks for more memory than there is" if isinstance(error, MemoryError) else str(error)[:100]
         raise DataError(f"{file}: is damaged, or not a CIFAR pickle ({cause}). Download it again.") from None

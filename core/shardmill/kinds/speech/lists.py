@@ -30,6 +30,7 @@ _COLUMNS = {
     "start": ("start",),
     "stop": ("stop",),
     "duration": ("duration", "duration_s", "duration_sec", "duration_seconds", "dur"),
+    "channel": ("channel", "channel_id", "chan"),
     "options": ("wav_opts",),
 }
 _UNITS = r"(_?(time|s|ms|msec|secs?|seconds|samples?|frames?))*"
@@ -60,6 +61,7 @@ def read_list(path: Path, audio_root: Path | None) -> list[Utterance]:
     finder = AudioFinder(path, audio_root)
     utterances = []
     lines: dict[str, int] = {}
+    channels: dict[str, str] = {}
     for line, cells in table.rows:
         row, where = {role: cells[place] for role, place in places.items()}, f"{path}: line {line}"
         for role, noun in (("path", "audio file"), ("key", "id")):
@@ -71,6 +73,12 @@ def read_list(path: Path, audio_root: Path | None) -> list[Utterance]:
         )
         if lines.setdefault(key, line) != line:
             raise DataError(f"{path}: lines {lines[key]} and {line} both have the id {key}. Keep one, or rename it.")
+        # Lists count channels from 0 or from 1, and some mean a broadcaster.
+        if channels.setdefault(written, row.get("channel", "")) != row.get("channel", ""):
+            raise DataError(
+                f"{where} wants another channel of {written}, but a list cannot choose one. "
+                "Write a Kaldi folder, with the channel as the fifth word in segments."
+            )
         file, error = finder.find(written)
         utterances.append(
             Utterance(
