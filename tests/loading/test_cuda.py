@@ -84,3 +84,11 @@ def test_cuda_means_the_callers_current_device(dataset):
         batch = next(iter(Loader(dataset, 8, device="cuda")))
     assert batch["frames"].device == torch.device("cuda:1")
     assert_right(batch)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_the_background_never_turns_to_another_device(dataset, monkeypatch):
+    devices, set_stream = set(), torch.cuda.set_stream
+    monkeypatch.setattr(torch.cuda, "set_stream", lambda stream: (devices.add(stream.device), set_stream(stream)))
+    list(Loader(dataset, 30, device="cuda:1"))
+    assert devices == {torch.device("cuda:1")}

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.loading.draws import Draws
-from shardmill.loading.gathering import work_alone
 from shardmill.loading.readahead import ReadAhead
 from shardmill.loading.reading import Request
 from shardmill.loading.sampling import Epoch
@@ -43,7 +42,7 @@ class Feed:
 
     def batches(self, epoch: Epoch, first_step: int) -> Generator[Batch, None, None]:
         """Yield the batches from `first_step` on. Closing the generator ends its threads."""
-        fetcher = ThreadPoolExecutor(1, "shardmill-fetch", work_alone)
+        fetcher = ThreadPoolExecutor(1, "shardmill-fetch", self.transfer.start_thread)
         ahead = ReadAhead(self.chain.reading, self.block, epoch, self.rank, first_step) if self.block else None
         plans = self._plans(epoch, first_step, ahead)
         pending: deque[tuple[Draws, Batch, Prepared | Future[Prepared]]] = deque()

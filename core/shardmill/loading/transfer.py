@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from shardmill.errors import UsageError
 from shardmill.loading.buffers import BufferPool
-from shardmill.loading.gathering import gathering
+from shardmill.loading.gathering import gathering, work_alone
 from shardmill.settings import shown_bytes
 from shardmill.store.arena import Arena
 from shardmill.store.copies import Copy
@@ -59,6 +59,13 @@ class Transfer:
     def __reduce__(self) -> tuple[Any, ...]:
         # Its tensors span the whole dataset.
         return Transfer, (self._storage, self.device, self._resident)
+
+    def start_thread(self) -> None:
+        """Set up the thread that will call `fetch`."""
+        work_alone()
+        if self.device.type == "cuda":
+            # A new thread is on GPU 0, and leaving a stream goes back there: every rank would open a context on it.
+            torch.cuda.set_device(self.device)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
