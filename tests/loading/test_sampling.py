@@ -5,11 +5,12 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from loading.numbered import COUNT, Only, noisy, order, ranks
-from shardmill import Loader
+from shardmill import Loader, UsageError
 from shardmill.loading import sampling
 from shardmill.loading.order import BLOCKS_MIXED, block_permutation, permutation
 from shardmill.store.arena import Arena
@@ -167,3 +168,21 @@ def test_a_block_shuffle_asks_the_disk_for_what_it_reads(dataset, monkeypatch):
         for start in view_of(dataset).locate("image", batch["index"].numpy())[0]:
             assert any(first <= start and start + 12_288 <= stop for first, stop in asked)
     assert sum(stop - start for start, stop in asked) < 1.5 * COUNT * 12_288
+
+
+def test_a_loop_that_counts_its_steps_is_told_the_next_epoch_and_its_length(dataset):
+    options = {"by_length": "frames", "max_frames": 40, "weights": np.arange(COUNT), "train": True}
+    plain, counting = (Loader(dataset, task=Only(), **options) for _ in range(2))
+    lengths = set()
+    for epoch in range(6):
+        assert counting.epoch == epoch
+        lengths.add(len(counting))
+        assert order(islice(counting, len(counting))) == order(plain)
+    assert len(lengths) > 1
+
+
+def test_weights_may_be_losses_and_balance_must_be_a_name(dataset):
+    losses = torch.zeros(COUNT, dtype=torch.bfloat16).index_fill_(0, torch.tensor(7), 1).requires_grad_()
+    assert order(Loader(dataset, 50, task=Only(), weights=losses)) == [7] * COUNT
+    with pytest.raises(UsageError, match="balance must name one field"):
+        Loader(dataset, 50, balance=True)

@@ -99,13 +99,19 @@ class Loader:
         self._start = self._position = Position(0)
         # A loaded state that had nothing left of its epoch.
         self._spent: Position | None = None
+        # Where the latest pass was left, by `break` or by dropping its iterator.
+        self._left: Position | None = None
         self._planned: tuple[object, Epoch] | None = None
         self._awaits_group = rank is None and world_size is None and not _distributed()
 
     @property
     def epoch(self) -> int:
         """The epoch that is under way, or that the next pass starts."""
-        return self._position.epoch
+        return self._current.epoch
+
+    @property
+    def _current(self) -> Position:
+        return self._start if self._position is self._left else self._position
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. A state that was just loaded for this same epoch stays in force."""
@@ -123,7 +129,7 @@ class Loader:
     def __len__(self) -> int:
         """Return the steps of the whole epoch on this rank, those before a resume included."""
         self._join_group()
-        epoch = self._plan(self._position)
+        epoch = self._plan(self._current)
         return epoch.steps_before + epoch.schedule.steps(self._feed.rank)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -177,7 +183,12 @@ class Loader:
                 # A loop that counts its steps never asks for the batch after the last.
                 if position.step == last_step and self._start is start:
                     self._start = following
-                yield batch
+                try:
+                    yield batch
+                except GeneratorExit:
+                    if self._position is position:
+                        self._left = position
+                    raise
                 del batch
         # Unless set_epoch or load_state_dict has spoken since.
         if self._start is start:
@@ -189,7 +200,7 @@ class Loader:
 @dataclass
 class _Numbers:
     batch_size: int | None = option(None, "", minimum=1)
-    max_frames: int | None = option(None, "", minimum=1)
+    max_frames: int | None = option(None, "", minimum=1, maximum=10**15)
     seed: int = option(0, "")
     prefetch: int = option(0, "", minimum=0)
     rank: int = option(0, "", minimum=0)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardmill.errors import UsageError
 from shardmill.loading.order import Slots, block_permutation, permutation, weighted_slots
+from shardmill.loading.predictions import as_array
 from shardmill.loading.reading import Reading
 from shardmill.loading.schedule import Batching, Schedule, by_count, by_length
 from shardmill.store.hashing import hash_labels
@@ -101,9 +102,11 @@ def _items_per_block(reading: Reading) -> int:
 def _item_weights(reading: Reading, weights: ArrayLike | None, balance: str | None) -> NDArray[np.float64] | None:
     if weights is None and balance is None:
         return None
+    if not isinstance(balance, str | None):
+        raise UsageError(f"balance must name one field, as in balance='label', not {balance!r}.")
     samples = reading.samples(np.arange(len(reading)))
     try:
-        given = np.ones(len(reading)) if weights is None else np.array(np.asarray(weights), np.float64)
+        given = np.ones(len(reading)) if weights is None else np.array(as_array(weights), np.float64)
     except (TypeError, ValueError):
         raise UsageError("weights must be numbers, one for each sample.") from None
     if given.shape not in ((len(reading),), (len(reading.view),)):
