@@ -294,3 +294,17 @@ def test_the_command_builds_reuses_and_reports(raw):
     np.save(raw / "bad.npy", np.array([{}]))
     assert "bad.npy: 'data' is an object array" in run("preprocess", "arrays", raw, out, "--rows", status=1).stderr
     assert len(shardmill.open(out)) == 30
+
+
+def test_arrays_appended_to_one_npy_file_are_not_lost_silently(raw):
+    with (raw / "a.npy").open("wb") as file:
+        np.save(file, X)
+        np.save(file, X)
+    with pytest.raises(DataError, match="several arrays"):
+        built(raw, rows=True)
+
+
+def test_an_array_chosen_twice_is_no_fault_of_the_file(raw):
+    np.savez(raw / "a.npz", x=X)
+    with pytest.raises(UsageError, match="names 'x' twice"):
+        built(raw, fields="a=x,b=x")

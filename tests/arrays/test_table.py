@@ -107,3 +107,11 @@ def test_a_changed_label_is_stored_and_the_subject_holds_a_split_together(build,
     run("split", tmp_path / "out", "--ratios", "50,50")
     parts = [shardmill.open(tmp_path / "out", split=part).keys for part in ("train", "test")]
     assert sorted(parts) == [["a.npy", "sub/c.npy"], ["b.npy"]]
+
+
+def test_groups_that_are_one_number_and_classes_that_are_two_spellings_are_reported(build):
+    table = "key,subject,label\na,1.1,1\nb,1.10,1.0\nc,2,NA\n"
+    _, warnings = build(table, classes="label")
+    assert "both '1.1' and '1.10'" in warnings and "both '1' and '1.0'" in warnings and "'NA' as a class" in warnings
+    dataset, warnings = build(table, text="subject")
+    assert dataset.column("subject").tolist() == ["1.1", "1.10", "2"] and "subject" not in warnings

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import DataError, some, suggestion
-from shardmill.kinds.arrays.numpy_files import npy_contents, npz_contents
+from shardmill.kinds.arrays.numpy_files import MAGIC, npy_contents, npz_contents
 from shardmill.kinds.arrays.settings import ArraySettings
 from shardmill.kinds.arrays.stored import Contents, Refused, Stored
 from shardmill.settings import shown_bytes
@@ -27,7 +27,7 @@ def opened_arrays(path: str, settings: ArraySettings) -> Iterator[dict[str, Stor
         # By content, since np.savez to an open file and renaming both leave wrong suffixes.
         with open(path, "rb") as file:
             start = file.read(6)
-        if start == b"\x93NUMPY":
+        if start == MAGIC:
             yield _chosen(path, npy_contents(path, stack), settings)
         elif start.startswith(b"PK"):
             yield _chosen(path, npz_contents(path, stack), settings)

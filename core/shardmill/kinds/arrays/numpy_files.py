@@ -15,6 +15,7 @@ from shardmill.inputs.npy import read_npy_header
 from shardmill.kinds.arrays.stored import Contents, Refused, Stored
 
 NPY_FIELD = "data"
+MAGIC = b"\x93NUMPY"
 
 
 def npy_contents(path: str, stack: ExitStack) -> Contents:
@@ -42,6 +43,9 @@ def _stored(path: str, file: IO[bytes], size: int, *, may_map: bool) -> Stored |
     promised, found = math.prod(shape) * dtype.itemsize, size - file.tell()
     if promised > found:
         raise DataError(f"{path}: {found:,} bytes of values, but its header promises {promised:,}. Copy it again.")
+    # numpy.load reads only the first of the arrays that were saved to one open file.
+    if may_map and found > promised and os.pread(file.fileno(), len(MAGIC), file.tell() + promised) == MAGIC:
+        raise DataError(f"{path}: holds several arrays, one after another. Join them, or save each as its own file.")
 
     def following(shape: tuple[int, ...]) -> NDArray[Any]:
         return np.ndarray(shape, dtype, file.read(math.prod(shape) * dtype.itemsize))

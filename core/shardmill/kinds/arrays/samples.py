@@ -10,7 +10,7 @@ from shardmill.errors import DataError, some
 from shardmill.inputs.folders import files_under, source_paths
 from shardmill.kinds.arrays.files import SUFFIXES, opened_arrays, row_blocks, whole_fields
 from shardmill.kinds.arrays.settings import ArraySettings
-from shardmill.kinds.arrays.table import WHOLE_FILE, Labels, read_labels
+from shardmill.kinds.arrays.table import GROUP_COLUMNS, WHOLE_FILE, Labels, read_labels
 from shardmill.pipeline.building import build, split_options
 from shardmill.pipeline.job import Item, Job, Note, Skip, Source
 from shardmill.pipeline.result import BuildResult
@@ -19,7 +19,6 @@ from shardmill.store.fields import FieldHint
 from shardmill.store.rows import Block
 
 _VERSION = 1
-_GROUP_COLUMNS = ("group", "subject")
 
 
 def preprocess(
@@ -39,7 +38,7 @@ def preprocess(
         if not files:
             raise DataError(f"{some(paths)}: holds no {', '.join(SUFFIXES)} file. Check the path.")
         labels = read_labels(settings.table, [key for key, _ in files], settings) if settings.table else Labels()
-        group = next((name for name in _GROUP_COLUMNS if name in labels.columns), None)
+        group = next((name for name in GROUP_COLUMNS if name in labels.columns), None)
         return Job(
             command="preprocess arrays",
             kind="arrays",

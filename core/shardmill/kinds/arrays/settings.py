@@ -34,6 +34,9 @@ class ArraySettings(Settings):
             not chosen or len(chosen) < len(self.fields or ()) or not all([*chosen, *chosen.values()])
         ):
             raise UsageError("--fields must name each field once, as in x,y or image=x,label=y.")
+        arrays = list((chosen or {}).values())
+        for name in (name for name in arrays if arrays.count(name) > 1):
+            raise UsageError(f"--fields names {name!r} twice. Store it once; a task's step can copy it.")
 
     def chosen_arrays(self) -> dict[str, str] | None:
         """Return field -> the array's name in the files, or None for all."""

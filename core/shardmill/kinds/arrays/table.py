@@ -2,6 +2,7 @@
 
 import math
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from shardmill.kinds.arrays.cells import is_missing, is_number, typed_column
 from shardmill.kinds.arrays.settings import ArraySettings
 
 _KEY_COLUMNS = ("key", "file", "filename", "file_name", "path")
+GROUP_COLUMNS = ("group", "subject")
 WHOLE_FILE = ""
 
 
@@ -67,11 +69,15 @@ def read_labels(path: Path, file_keys: Sequence[str], settings: ArraySettings) -
             columns.append([numbers.get(cell, -1) for cell in cells])
             if gaps := [line for line, cell in zip(lines, cells, strict=True) if not cell]:
                 labels.warnings.append(f"{path}: {name} is stored as -1 where it has no value: line {some(gaps)}.")
+            for label in filter(is_missing, labels.classes[name]):
+                labels.warnings.append(f"{path}: {name} has {label!r} as a class. If that means unknown, empty it.")
         elif name in as_text:
             columns.append(cells)
         else:
             columns.append(typed_column(path, name, cells, lines))
             labels.warnings += _surprises(path, name, columns[-1], lines)
+            if name in GROUP_COLUMNS:
+                labels.warnings += _merged(path, name, cells, columns[-1])
         if name in as_classes or isinstance(columns[-1][0], str):
             labels.warnings += _lookalikes(path, name, cells)
 
@@ -100,11 +106,23 @@ def _surprises(path: Path, name: str, values: Sequence[Any], lines: Sequence[int
     return []
 
 
+def _merged(path: Path, name: str, cells: Sequence[str], values: Sequence[Any]) -> list[str]:
+    """Tell of groups such as 1.1 and 1.10, which are two names but one number."""
+    spellings: dict[Any, str] = {}
+    for cell, value in zip(cells, values, strict=True):
+        if not is_missing(cell) and (first := spellings.setdefault(value, cell)) != cell:
+            return [
+                f"{path}: {name} has both {first!r} and {cell!r}, which are one number. If not, pass --text {name}."
+            ]
+    return []
+
+
 def _lookalikes(path: Path, name: str, cells: Sequence[str]) -> list[str]:
     """Tell of a label or a group that may be typed in two ways. Merging them would be a guess."""
     spellings: dict[str, str] = {}
     for cell in dict.fromkeys(cells):
-        first = spellings.setdefault(unicodedata.normalize("NFKC", cell).casefold().rstrip("."), cell)
+        plain = unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
+        first = spellings.setdefault(re.sub(r"^([0-9]+)\.0+$", r"\1", plain), cell)
         if first != cell:
             return [f"{path}: {name} has both {first!r} and {cell!r}, which count as two values."]
     return []
