@@ -86,6 +86,10 @@ def test_statistics_are_those_of_train_and_can_be_given_back(dataset):
     np.testing.assert_allclose([task.statistics["mean"], task.statistics["std"]], [mean.ravel(), std.ravel()], 1e-9)
     np.testing.assert_allclose(x, (test.column("image") / 255 - mean) / std, 0, 1e-6)
     assert np.array_equal(x, whole(test, Classification(statistics=task.statistics)))
+    as_arrays = {name: np.array(values) for name, values in task.statistics.items()}
+    assert np.array_equal(x, whole(test, Classification(statistics=as_arrays)))
+    with pytest.raises(shardmill.UsageError, match="statistics must be a dict"):
+        Classification(statistics=(mean, std))
     np.testing.assert_allclose(x, whole(test, task.replace("Normalize", Scale(), Normalize())), 0, 1e-6)
 
 

@@ -1,5 +1,7 @@
 """`shardmill.write`."""
 
+import json
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -116,3 +118,34 @@ def test_no_samples_a_wrong_hint_and_a_foreign_folder_are_refused(tmp_path):
     with pytest.raises(ShardmillError):
         shardmill.write(tmp_path, samples(1))
     assert not (tmp_path / "shards").exists()
+
+
+@pytest.mark.parametrize("names", [{0: "a", 1: "b"}, {"b": 1, "a": 0}, {"a", "b"}, "a,b", 2])
+def test_class_names_without_a_plain_order_are_refused(tmp_path, names):
+    with pytest.raises(UsageError, match="order of their labels"):
+        shardmill.write(tmp_path, [{"key": "k", "y": 1}], classes={"y": names})
+
+
+def test_a_label_given_by_its_name_is_refused(tmp_path):
+    classes = {"y": np.array(["a", "b"])}
+    shardmill.write(tmp_path, [{"key": str(y), "y": y} for y in (-1, 0, 1)], classes=classes)
+    with pytest.raises(DataError, match="'k': 'y' is a text"):
+        shardmill.write(tmp_path, [{"key": "k", "y": "a"}], classes=classes)
+    assert shardmill.open(tmp_path).column("y").tolist() == [-1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "given", [{"classes": ["a"]}, {"units": "mV"}, {"units": {"x": 3}}, {"samples": samples}, {"samples": {"key": "a"}}]
+)
+def test_an_argument_of_the_wrong_form_is_named(tmp_path, given):
+    with pytest.raises(UsageError, match=f"^{next(iter(given))} must"):
+        shardmill.write(tmp_path / "out", **{"samples": samples(1), **given})
+    assert not (tmp_path / "out").exists()
+
+
+def test_fields_and_attrs_can_be_saved_and_a_slice_points_to_select(tmp_path):
+    shardmill.write(tmp_path, samples(3))
+    dataset = shardmill.open(tmp_path)
+    assert pickle.loads(pickle.dumps(dataset.fields))["x"].shape == (100,) and json.dumps(dataset.attrs) == "{}"
+    with pytest.raises(UsageError, match=r"not slice.*select"):
+        dataset[:2]

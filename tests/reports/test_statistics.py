@@ -108,7 +108,7 @@ def test_each_fault_gets_its_one_warning(spoiled, spoil, warning, tmp_path):
     samples = sound_samples()
     for number in spoiled:
         spoil(samples[number])
-    warnings = stats_of(tmp_path, samples, classes={"label": "abc"})["warnings"]
+    warnings = stats_of(tmp_path, samples, classes={"label": list("abc")})["warnings"]
     assert [warning in given for given in warnings] == ([True] if warning else []), warnings
 
 

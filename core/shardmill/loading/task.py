@@ -68,6 +68,8 @@ class Task:
         validate(self)
         if not isinstance(self.output_keys, Mapping | None):
             raise UsageError('output_keys maps the names to hand out to those of the batch, as in {"input": "x"}.')
+        if not isinstance(self.statistics, Mapping | None):
+            raise UsageError("statistics must be a dict, as read from another task's `statistics`.")
         self.keep = (self.keep,) if isinstance(self.keep, str) else tuple(self.keep)
         steps: Any = self._default_steps() if self.steps is None else self.steps
         self.steps = [steps] if callable(steps) else list(steps)

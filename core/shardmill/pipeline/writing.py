@@ -12,10 +12,10 @@ from shardmill.pipeline.result import BuildResult
 from shardmill.settings import PathLike
 from shardmill.splits.summary import with_own_summary
 from shardmill.store.atomic import rename
-from shardmill.store.fields import FieldHint
+from shardmill.store.fields import TEXT, FieldHint
 from shardmill.store.hashing import file_checksum
 from shardmill.store.manifest import new_manifest
-from shardmill.store.rows import as_rows
+from shardmill.store.rows import Rows, as_rows
 from shardmill.store.shard_writer import ShardWriter
 from shardmill.store.workspace import claimed, existing_manifest
 
@@ -36,19 +36,18 @@ def write(
     names the values 0, 1, ... of a label field, and `units` gives a field's unit.
     """
     options = BuildOptions.from_options({"shard_size": shard_size, "wait": wait})
-    classes, units = classes or {}, units or {}
-    hints = {
-        name: FieldHint(unit=units.get(name), classes=tuple(map(str, classes[name])) if name in classes else None)
-        for name in {*classes, *units}
-    }
+    hints = _hints({} if classes is None else classes, {} if units is None else units)
+    if isinstance(samples, Mapping) or not (isinstance(samples, Iterable) or hasattr(samples, "__getitem__")):
+        raise UsageError(f"samples must be a list or a generator of dicts, not {type(samples).__name__}.")
     root = Path(out)
     existing_manifest(root)
     with claimed(root, wait=options.wait) as workspace:
         writer = ShardWriter(workspace.scratch, options.shard_size, hints, copy=True)
         for number, sample in enumerate(samples):
-            writer.add(as_rows(sample))
-            for name in sorted(hints.keys() - sample.keys()) if number == 0 else ():
-                raise UsageError(f"The samples have no field {name!r}. {suggestion(name, list(sample))}")
+            rows = as_rows(sample)
+            writer.add(rows)
+            if number == 0:
+                _check_first(rows, hints)
         finished = writer.finish()
         if not finished:
             raise DataError(f"{root}: there are no samples to write. Has the iterable been used up?")
@@ -81,3 +80,30 @@ def write(
         fingerprint=manifest.fingerprint,
         changed=changed,
     )
+
+
+def _hints(classes: object, units: object) -> dict[str, FieldHint]:
+    if not isinstance(units, Mapping) or not all(isinstance(unit, str) for unit in units.values()):
+        raise UsageError('units must give a text for each field that it names, as in {"signal": "mV"}.')
+    # A set has no order, and a dict or one text would give other names than were meant.
+    if not isinstance(classes, Mapping) or not all(
+        isinstance(names, Iterable) and not isinstance(names, str | bytes | Mapping | set | frozenset)
+        for names in classes.values()
+    ):
+        raise UsageError('classes must list names in the order of their labels, as in {"label": ["rest", "walk"]}.')
+    return {
+        name: FieldHint(unit=units.get(name), classes=tuple(map(str, classes[name])) if name in classes else None)
+        for name in {*classes, *units}
+    }
+
+
+def _check_first(rows: Rows, hints: Mapping[str, FieldHint]) -> None:
+    """All later samples have the fields and types of this one."""
+    for name in sorted(hints):
+        if name not in rows.fields:
+            raise UsageError(f"The samples have no field {name!r}. {suggestion(name, list(rows.fields))}")
+        if hints[name].classes is not None and rows.fields[name].dtype == TEXT:
+            raise DataError(
+                f"Sample {rows.keys[0]!r}: {name!r} is a text, but a field with classes holds numbers. "
+                "Give the class's place in that list, or leave classes= out."
+            )

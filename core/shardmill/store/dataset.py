@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -58,12 +57,12 @@ class Dataset:
     @property
     def fields(self) -> Mapping[str, Field]:
         """Each field's `dtype`, `shape` (None for an axis that varies), `unit` and `classes`."""
-        return MappingProxyType(self._view.storage.manifest.fields)
+        return dict(self._view.storage.manifest.fields)
 
     @property
     def attrs(self) -> Mapping[str, Any]:
         """What holds for all samples, such as a sampling rate."""
-        return MappingProxyType(self._view.storage.manifest.attrs)
+        return dict(self._view.storage.manifest.attrs)
 
     @property
     def keys(self) -> list[str]:
@@ -83,7 +82,14 @@ class Dataset:
         """Return the sample at a position, or with a key."""
         if isinstance(which, str):
             return self._view.sample(self.position(which), copy=True)
-        return self._view.sample(int(self._positions([operator.index(which)])[0]), copy=True)
+        try:
+            position = operator.index(which)
+        except TypeError:
+            raise UsageError(
+                f"A dataset's index is one position or key, not {type(which).__name__}. "
+                "For several samples, use select(range(...)) or take([...])."
+            ) from None
+        return self._view.sample(int(self._positions([position])[0]), copy=True)
 
     def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
         """Serve torch's DataLoader, whose default collation then pads as `take` does."""

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from shardmill.errors import DataError, UsageError, counted
 from shardmill.kinds.images.statistics import histograms, image_shape, mean_and_std
 from shardmill.kinds.images.steps import ChannelsLast, Crop, Flip, Normalize, OneHot, Scale, Start
@@ -70,7 +72,7 @@ class Classification(Task):
         if self.mean is None and self.statistics is not None and self.statistics is not self._computed:
             given = {f"statistics[{name!r}]": self.statistics.get(name, ()) for name in given}
         for name, values in given.items():
-            if values is not None and not (isinstance(values, Sequence) and len(values) in (1, channels)):
+            if values is not None and not (isinstance(values, Sequence | np.ndarray) and len(values) in (1, channels)):
                 raise UsageError(f"{name} must list one number, or one for each channel ({channels}), not {values}.")
 
     def _needs_statistics(self) -> bool:
