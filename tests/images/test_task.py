@@ -34,7 +34,7 @@ def padded(image, pad, mode, fill=0):
 
 
 @given(
-    shape=st.tuples(st.integers(1, 4), st.sampled_from([1, 3]), st.integers(2, 9), st.integers(2, 9)),
+    shape=st.tuples(st.integers(1, 4), st.sampled_from([1, 3]), st.integers(2, 9), st.sampled_from([2, 3, 8, 9, 16])),
     pad=st.integers(1, 11),
     way=st.sampled_from([("constant", 0), ("constant", 117), ("reflect", 0)]),
     dtype=st.sampled_from([np.uint8, np.float32]),

@@ -42,21 +42,24 @@ class Draws:
         self, label: str, low: ArrayLike = 0.0, high: ArrayLike = 1.0, *, shape: int | tuple[int, ...] = ()
     ) -> NDArray[np.float64]:
         """Return numbers in [low, high). The bounds broadcast against the result."""
-        shape = (shape,) if isinstance(shape, int) else shape
-        unit = self._source.units(self._scope, label, math.prod(shape), self._rows)
-        drawn: NDArray[np.float64] = unit.reshape(len(unit), *shape) * np.subtract(high, low) + np.asarray(low)
+        drawn: NDArray[np.float64] = self._units(label, shape) * np.subtract(high, low) + np.asarray(low)
         return drawn
 
     def integers(
         self, label: str, low: ArrayLike, high: ArrayLike, *, shape: int | tuple[int, ...] = ()
     ) -> NDArray[np.int64]:
         """Return whole numbers from `low` up to, but without, `high`."""
-        steps = self.uniform(label, 0, np.subtract(high, low), shape=shape).astype(np.int64)
+        steps: NDArray[np.int64] = (self._units(label, shape) * np.subtract(high, low)).astype(np.int64)
         return steps + np.asarray(low, np.int64)
 
     def chance(self, label: str, probability: ArrayLike, *, shape: int | tuple[int, ...] = ()) -> NDArray[np.bool_]:
         """Return True with this probability."""
-        return np.less(self.uniform(label, shape=shape), probability)
+        return np.less(self._units(label, shape), probability)
+
+    def _units(self, label: str, shape: int | tuple[int, ...]) -> NDArray[np.float64]:
+        shape = (shape,) if isinstance(shape, int) else shape
+        units = self._source.units(self._scope, label, math.prod(shape), self._rows)
+        return units.reshape(len(units), *shape)
 
     def normal(self, label: str, *, shape: int | tuple[int, ...] = ()) -> NDArray[np.float64]:
         """Return numbers from the standard normal distribution."""

@@ -15,10 +15,15 @@ _MOST_MASK_BYTES = 16_000_000
 
 
 def pad_and_crop(images: torch.Tensor, offsets: NDArray[np.int64], pad: int, mode: str, fill: int) -> torch.Tensor:
-    """Return the images padded on all sides, and cut to their own size at `offsets`: (B, 2) of (dy, dx)."""
+    """Return the images padded on all sides, and cut to their own size at `offsets`: (B, 2) of (dy, dx).
+
+    `images` may be overwritten.
+    """
     _, _, height, width = images.shape
     if mode == "constant" and _is_host_bytes(images) and (2 * pad + 1) ** 2 * height * width <= _MOST_MASK_BYTES:
-        return torch.from_numpy(_shift_and_mask(images.numpy(), offsets, pad, fill))
+        images = images.contiguous()
+        _shift_and_mask(images.numpy(), offsets, pad, fill)
+        return images
     return _crop(padded(images, (pad,) * 4, mode, fill if mode == "constant" else None), offsets, height, width)
 
 
@@ -32,29 +37,35 @@ def _crop(images: torch.Tensor, offsets: NDArray[np.int64], height: int, width: 
 
 def flip(images: torch.Tensor, flipped: NDArray[np.bool_]) -> torch.Tensor:
     """Return the images, mirrored left to right where `flipped` is true. `images` may be overwritten."""
-    chosen = np.flatnonzero(flipped)
-    mirrored = images.index_select(0, _on(images, chosen)).flip(-1)
-    if _is_host_bytes(images):
-        # NumPy puts whole images back, several times as fast as `index_copy_`.
-        images.numpy()[chosen] = mirrored.numpy()
-        return images
-    return images.index_copy_(0, _on(images, chosen), mirrored)
+    chosen = flipped.nonzero()[0]
+    if not (_is_host_bytes(images) and images.is_contiguous()):
+        places = _on(images, chosen)
+        return images.index_copy_(0, places, images.index_select(0, places).flip(-1))
+    rows = images.numpy()
+    if rows.shape[-1] % 8:
+        rows[chosen] = torch.from_numpy(rows[chosen]).flip(-1).numpy()
+    else:
+        # Reversing a row's words, and the bytes in each, moves eight pixels at a time.
+        rows.view("<u8")[chosen] = rows.view(">u8")[chosen][..., ::-1]
+    return images
 
 
-def _shift_and_mask(images: NDArray[np.uint8], offsets: NDArray[np.int64], pad: int, fill: int) -> NDArray[np.uint8]:
+def _shift_and_mask(images: NDArray[np.uint8], offsets: NDArray[np.int64], pad: int, fill: int) -> None:
     """Move each image as one run of bytes, then blank what has come in from its neighbours."""
     count, channels, height, width = images.shape
-    size, margin = channels * height * width, pad * width + pad
-    joined = np.empty(images.size + 2 * margin, np.uint8)
-    joined[margin : margin + images.size] = images.reshape(-1)
-    runs = np.ndarray((len(joined) - size + 1, size), np.uint8, joined, strides=(1, 1))
-    starts = np.arange(0, images.size, size) + offsets @ (width, 1)
-    planes: NDArray[np.uint8] = runs[starts].reshape(count, channels, -1)
+    size, planes = channels * height * width, images.reshape(count, channels, -1)
+    runs = np.ndarray(images.size - size + 1, f"V{size}", images, strides=(1,))
+    starts = np.arange(0, images.size, size) + (offsets - pad) @ (width, 1)
+    beyond = ((starts < 0) | (starts >= len(runs))).nonzero()[0]
+    ends = images.take(starts[beyond, None] + np.arange(size), mode="clip")
+    starts[beyond] = 0
+    # The only large array: with a second one, malloc may hand both back, and fault them in for each batch.
+    shifted = runs[starts].view(np.uint8).reshape(count, size)
+    shifted[beyond] = ends
     inside = _masks(height, width, pad).take(offsets @ (2 * pad + 1, 1), axis=0)
-    planes &= inside
+    np.bitwise_and(shifted.reshape(planes.shape), inside, out=planes)
     if fill:
         planes |= ~inside & fill
-    return planes.reshape(images.shape)
 
 
 @lru_cache(maxsize=4)
