@@ -11,6 +11,7 @@ import shardmill
 from microscopy.making import cells, frames_of, noise, one_batch
 from shardmill import DataError, Loader, UsageError
 from shardmill.kinds.microscopy import Splitting, stitch
+from shardmill.kinds.microscopy.steps import turn_by_bit, turn_by_symmetry
 
 STACK = cells(6, 3)
 EVERYTHING = {
@@ -263,3 +264,14 @@ def test_a_ceiling_that_saved_statistics_would_overrule_is_refused(frames):
     assert one_batch(frames, Splitting(patch=16, ceiling=900, statistics=task.statistics))["target"].equal(expected)
     with pytest.raises(UsageError, match="for the ceiling 900"):
         one_batch(frames, Splitting(patch=16, ceiling=800, statistics=task.statistics))
+
+
+@pytest.mark.parametrize("symmetries", [[0, 0], [5], [*range(8), 3, 6]])
+def test_both_ways_of_turning_give_each_sample_its_symmetry(symmetries):
+    values = np.arange(len(symmetries) * 2 * 3 * 25, dtype=np.int16).reshape(-1, 2, 3, 5, 5)
+    expected = np.array([turned(sample, symmetry) for sample, symmetry in zip(values, symmetries, strict=True)])
+    on_any_device = torch.tensor(values)
+    turn_by_bit(on_any_device, np.array(symmetries))
+    turn_by_symmetry(values, np.array(symmetries))
+    np.testing.assert_array_equal(values, expected)
+    np.testing.assert_array_equal(on_any_device.numpy(), expected)

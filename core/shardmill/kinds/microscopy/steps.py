@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from shardmill.kinds.microscopy.intensities import ceiling_in
 from shardmill.loading.task import Batch, StepContext
@@ -34,18 +35,26 @@ class FlipRotate:
         symmetries = context.draws.integers("symmetry", 0, 8)
         batch["symmetry"] = context.tensor(symmetries)
         values = channels.view(_SIGNED.get(channels.dtype, channels.dtype))
-        for bit in (1, 2, 4):
-            if (positions := np.flatnonzero(symmetries & bit)).size:
-                chosen = context.tensor(positions)
-                some = values.index_select(0, chosen)
-                changed = some.mT.contiguous() if bit == 4 else some.flip(-2 if bit == 1 else -1)
-                _as_words(values).index_copy_(0, chosen, _as_words(changed))
+        if values.is_cpu and values.dtype != torch.bfloat16 and not values.requires_grad:
+            turn_by_symmetry(values.numpy(), symmetries)
+        else:
+            turn_by_bit(values, symmetries)
 
 
-def _as_words(values: torch.Tensor) -> torch.Tensor:
-    """`index_copy_` moves one element at a time, so wider ones are quicker."""
-    rows = values.view(len(values), -1)
-    return rows.view(torch.int64) if rows.shape[1] * rows.itemsize % 8 == 0 else rows
+def turn_by_symmetry(values: NDArray[Any], symmetries: NDArray[np.int64]) -> None:
+    """Turn each sample with one strided copy: the faster way on a CPU."""
+    for symmetry in range(1, 8):
+        chosen = np.flatnonzero(symmetries == symmetry)
+        turned = values[chosen][..., :: -1 if symmetry & 1 else 1, :: -1 if symmetry & 2 else 1]
+        values[chosen] = turned.mT if symmetry & 4 else turned
+
+
+def turn_by_bit(values: torch.Tensor, symmetries: NDArray[np.int64]) -> None:
+    """Take three rounds of kernels, on any device."""
+    for bit in (1, 2, 4):
+        chosen = torch.from_numpy(np.flatnonzero(symmetries & bit)).to(values.device, non_blocking=True)
+        some = values.index_select(0, chosen)
+        values.index_copy_(0, chosen, some.mT if bit == 4 else some.flip(-2 if bit == 1 else -1))
 
 
 @dataclass(frozen=True)
