@@ -117,3 +117,11 @@ def test_labels_without_declared_classes_are_counted(labels, tmp_path):
     expected = {str(labels[0]): 2, str(labels[1]): 1}
     assert stats_of(tmp_path, [{"label": label} for label in labels])["fields"]["label"]["all"]["classes"] == expected
     assert shardmill.inspect(tmp_path)["whole"]["classes"] == {"label": expected}
+
+
+def test_pixels_that_span_their_range_keep_their_figures_in_larger_pieces(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (1500, 3, 32, 32), np.uint8)
+    images[200:] //= np.arange(1, 1301)[:, None, None, None].clip(max=250).astype(np.uint8)
+    channels = stats_of(tmp_path, [{"x": image} for image in images])["fields"]["x"]["all"]["channels"]
+    for figures, values in zip(channels, images.swapaxes(0, 1), strict=True):
+        check(figures, values)

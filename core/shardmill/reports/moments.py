@@ -12,6 +12,11 @@ _LONG_ROW = 512
 # A variance this many times below the mean square has lost too many of its digits.
 _CANCELLATION = 64
 _PENDING = 64
+# Where only the sums are left to find, the small calls around them cost as much as they do.
+_PIECES_JOINED = 8
+
+_Pair = tuple[NDArray[np.float64], NDArray[np.float64]]
+_Float = type[np.floating[Any]]
 
 
 class Sums(NamedTuple):
@@ -37,19 +42,21 @@ class Moments:
 
     def __init__(self, channels: int) -> None:
         self.nan = self.infinite = 0
+        # How many values `add` is best given at once.
+        self.appetite = PIECE
         nothing = np.zeros(channels)
         self._pieces = [Sums(nothing, nothing + np.inf, nothing - np.inf, nothing, nothing)]
         # Taken off before squaring, once the values have proved to lie far from zero.
         self._centre: NDArray[np.float64] | None = None
         # Pixels soon reach both ends of their type, and then the range need not be looked for again.
-        self._full_range: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None
+        self._full_range: _Pair | None = None
 
     def add(self, values: NDArray[Any]) -> None:
         """Take values of shape (before, channels, after). Call it with floating-point errors ignored."""
         if not values.size:
             return
         before, channels, after = values.shape
-        rows, columns = max(1, PIECE // (channels * after)), max(_LONG_ROW, PIECE // channels)
+        rows, columns = max(1, self.appetite // (channels * after)), max(_LONG_ROW, PIECE // channels)
         for row in range(0, before, rows):
             for column in range(0, after, columns):
                 piece = values[row : row + rows, :, column : column + columns]
@@ -71,25 +78,15 @@ class Moments:
         low, high = self._full_range or _range(rows, channels, along)
         if piece.dtype == np.uint8 and not self._full_range and not low.any() and high.min() == 255:
             self._full_range = low, high
+            if along and channels > 1:
+                self.appetite = _PIECES_JOINED * PIECE
         counts = np.full(channels, float(count))
         if channels == 1 and piece.dtype.kind != "f" and low[0] >= 0 and high[0] <= 1:
             ones = np.count_nonzero(rows.view(bool) if rows.itemsize == 1 else rows)
             return Sums(counts, low, high, ones / counts, ones - ones * ones / counts)
         work = np.float32 if piece.itemsize <= 2 or piece.dtype == np.float32 else np.float64
         centre = self._centre
-        floats: NDArray[Any] = rows.astype(work, copy=centre is not None)
-        if centre is not None:
-            floats -= np.tile(centre, rows.shape[1] // channels).astype(work)[:, None]
-        if along:
-            # As one matrix, the product is a single call of BLAS.
-            sums = floats.reshape(-1, rows.shape[2]) @ np.ones(rows.shape[2], work)
-            sums = sums.reshape(rows.shape[:2]).sum(axis=0, dtype=float)
-            squares = np.vecdot(floats, floats).sum(axis=0, dtype=float)
-        else:
-            matrix, weights = floats.reshape(len(rows), -1), np.ones(len(rows), work)
-            sums = _by_channel(np.add, (weights @ matrix).astype(float).reshape(rows.shape[1:]), channels)
-            squared = np.square(matrix, out=None if floats is rows else matrix)
-            squares = _by_channel(np.add, (weights @ squared).astype(float).reshape(rows.shape[1:]), channels)
+        sums, squares = (_sums_along if along else _sums_across)(rows, channels, work, centre)
         mean = sums / count
         spread = squares - sums * mean
         constant = low == high
@@ -114,7 +111,38 @@ class Moments:
         return Sums(count, low, high, mean, np.square(values, out=values).sum(axis=1, where=where))
 
 
-def _range(rows: NDArray[Any], channels: int, along: bool) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _sums_along(rows: NDArray[Any], channels: int, work: _Float, centre: NDArray[np.float64] | None) -> _Pair:
+    """Return each channel's sum and sum of squares, taking long rows a piece at a time."""
+    sums, squares = np.empty((2, *rows.shape[:2]), work)
+    ones, step = np.ones(rows.shape[2], work), max(1, PIECE // rows[0].size)
+    for start in range(0, len(rows), step):
+        own = slice(start, start + step)
+        floats = _centred(rows[own], channels, work, centre)
+        # As one matrix, the product is a single call of BLAS.
+        np.matmul(floats.reshape(-1, len(ones)), ones, out=sums[own].reshape(-1))
+        np.vecdot(floats, floats, out=squares[own])
+        # So that the next piece gets the same memory, which is in the cache.
+        del floats
+    return sums.sum(axis=0, dtype=float), squares.sum(axis=0, dtype=float)
+
+
+def _sums_across(rows: NDArray[Any], channels: int, work: _Float, centre: NDArray[np.float64] | None) -> _Pair:
+    """Return the same for short rows, by summing down the first axis."""
+    floats = _centred(rows, channels, work, centre)
+    matrix, weights = floats.reshape(len(rows), -1), np.ones(len(rows), work)
+    sums = _by_channel(np.add, (weights @ matrix).astype(float).reshape(rows.shape[1:]), channels)
+    squared = np.square(matrix, out=None if floats is rows else matrix)
+    return sums, _by_channel(np.add, (weights @ squared).astype(float).reshape(rows.shape[1:]), channels)
+
+
+def _centred(rows: NDArray[Any], channels: int, work: _Float, centre: NDArray[np.float64] | None) -> NDArray[Any]:
+    floats: NDArray[Any] = rows.astype(work, copy=centre is not None)
+    if centre is not None:
+        floats -= np.tile(centre, rows.shape[1] // channels).astype(work)[:, None]
+    return floats
+
+
+def _range(rows: NDArray[Any], channels: int, along: bool) -> _Pair:
     low, high = (
         join.reduce(rows, axis=(0, 2)) if along else _by_channel(join, join.reduce(rows, axis=0), channels)
         for join in (np.minimum, np.maximum)

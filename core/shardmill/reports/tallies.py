@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.reports.moments import PIECE, Moments, Sums, merged
+from shardmill.reports.moments import Moments, Sums, merged
 from shardmill.splits.roles import MOST_CLASSES, content_fields, label_fields
 from shardmill.store.channels import around_channels, channel_axis, channel_names
 from shardmill.store.columns import Located
@@ -110,7 +110,8 @@ class Tally:
         is_uneven = self._axis == 0 and not self._column.is_fixed
         first = 0
         while first < len(starts):
-            last = max(first + 1, int(totals.searchsorted(totals[first] - sizes[first] + PIECE, "right")))
+            most = totals[first] - sizes[first] + self._moments.appetite
+            last = max(first + 1, int(totals.searchsorted(most, "right")))
             batch = slice(first, last)
             if gaps[first] == gaps[last - 1] and not (is_uneven and last - first > 1):
                 flat = arena.bytes[starts[first] : stops[last - 1]]
