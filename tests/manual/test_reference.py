@@ -18,7 +18,7 @@ def test_the_command_reference_is_the_help():
     assert GENERATOR["PAGE"].read_text() == GENERATOR["page"](), "Run `make reference`."
 
 
-@pytest.mark.parametrize("context", GENERATOR["commands"](), ids=lambda context: context.command_path)
+@pytest.mark.parametrize("context", list(GENERATOR["commands"]()), ids=lambda context: context.command_path)
 def test_every_help_has_an_example_that_parses(context):
     example = re.search(r"Example:\s+(shardmill .*)", context.get_help())[1]
     assert example.startswith(context.command_path)
