@@ -19,6 +19,9 @@ from numpy.typing import NDArray
 from shardmill.errors import DataError, ShardmillError
 from shardmill.store.manifest import Shard
 
+# Written and mapped at multiples of this, a shard can be cached in huge pages, which speeds up random reads.
+HUGE_PAGE = 2 * 1024 * 1024
+
 _MAP_FIXED = 0x10
 _MAP_FAILED = ctypes.c_void_p(-1).value
 # Linux reads ahead at most a device's read-ahead size for each call, and 128 kB is its default.
@@ -63,11 +66,14 @@ class Arena:
     def __init__(self, root: Path, shards: Sequence[Shard], spare: int) -> None:
         if sys.byteorder != "little":
             raise ShardmillError("Shards are little-endian, and this processor is not. Use another machine.")
-        pages = np.array([-(-shard["bytes"] // mmap.PAGESIZE) for shard in shards], np.int64)
-        self.bases = (np.cumsum(pages) - pages) * mmap.PAGESIZE
-        self.zeros = int(pages.sum()) * mmap.PAGESIZE
+        bases, self.zeros = [], 0
+        for shard in shards:
+            bases.append(_round_up(self.zeros, HUGE_PAGE if shard["bytes"] >= 4 * HUGE_PAGE else 1))
+            self.zeros = _round_up(bases[-1] + shard["bytes"], mmap.PAGESIZE)
+        self.bases = np.array(bases, np.int64)
         try:
-            self._range = _Range(self.zeros + (spare // mmap.PAGESIZE + 1) * mmap.PAGESIZE)
+            # Linux starts a whole number of huge pages at the edge of one.
+            self._range = _Range(_round_up(self.zeros + spare + 1, HUGE_PAGE))
         except OSError as error:
             raise DataError(f"{root}: too large to map ({error.strerror}). Raise `ulimit -v`.") from None
         for shard, base in zip(shards, self.bases.tolist(), strict=True):
@@ -99,6 +105,10 @@ class Arena:
     def release(self) -> None:
         """Stop counting the pages read so far as this process's memory. They stay cached and readable."""
         _libc.madvise(self._range.address, self.zeros, mmap.MADV_DONTNEED)
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
 
 
 def _map(address: int | None, size: int, flags: int, descriptor: int) -> int:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.store.arena import HUGE_PAGE
 from shardmill.store.atomic import new_file, scratch_name
 from shardmill.store.fields import TEXT, FieldHint, storage_dtype
 from shardmill.store.hashing import new_checksum
@@ -20,7 +21,6 @@ from shardmill.store.rows import Rows, check_field_names
 _ALIGNMENT = 64
 # Arrays this large are kept as they are until they are written; smaller ones are joined.
 _KEPT_BYTES = 32 * 1024
-_WRITE_BYTES = 1024 * 1024
 
 
 class Unfinished(NamedTuple):
@@ -203,11 +203,24 @@ def _write_hdf5(path: Path, arrays: list[_Array]) -> tuple[dict[str, int], int, 
     checksum = new_checksum()
     # Read-only, because cutting a mapped file short kills its readers.
     with new_file(path, mode=0o444) as file:
-        for piece in (memoryview(piece) for piece in pieces):
-            for start in range(0, len(piece), _WRITE_BYTES):
-                checksum.update(piece[start : start + _WRITE_BYTES])
-                file.write(piece[start : start + _WRITE_BYTES])
+        for block in _in_blocks(map(memoryview, pieces), HUGE_PAGE):
+            checksum.update(block)
+            file.write(block)
     return positions, skeleton.size, checksum.hexdigest()
+
+
+def _in_blocks(pieces: Iterable[memoryview], size: int) -> Iterator[bytes | memoryview]:
+    """Yield the pieces' bytes, `size` at a time."""
+    parts: list[memoryview] = []
+    room = size
+    for piece in pieces:
+        while len(piece) >= room:
+            yield b"".join([*parts, piece[:room]]) if parts else piece[:room]
+            piece, parts, room = piece[room:], [], size
+        if piece:
+            parts.append(piece)
+            room -= len(piece)
+    yield b"".join(parts)
 
 
 def _make_skeleton(arrays: list[_Array]) -> tuple[_Skeleton, dict[str, int]]:
