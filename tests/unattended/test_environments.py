@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 import shardmill
-from shardmill.pipeline.cores import usable_cores
+from shardmill.cores import usable_cores
 from support import COMMAND, PROJECT, run, snapshot
 from unattended import corpora, forked
 

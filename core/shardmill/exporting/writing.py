@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.cores import usable_cores
 from shardmill.errors import DataError, ShardmillWarning, UsageError, suggestion
 from shardmill.exporting.destination import RECORD, RECORD_FORMAT, claimed_destination
 from shardmill.exporting.npz import encode_npz
 from shardmill.exporting.settings import ExportSettings
 from shardmill.kinds import all_kinds
-from shardmill.pipeline.cores import usable_cores
 from shardmill.pipeline.digests import counter
 from shardmill.pipeline.workers import Call, Tick, local_workers
 from shardmill.settings import PathLike, Progress

@@ -28,6 +28,8 @@ _PLANNED_BYTES = 256_000_000
 _FETCHED_BYTES = 6_500_000
 # A field as narrow as this, such as a label, is read at once for the whole plan.
 _NARROW_BYTES = 64
+# One thread's copy reaches about half of the memory's speed.
+_FETCHERS = 2
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Feed:
 
     def batches(self, epoch: Epoch, first_step: int) -> Generator[Batch, None, None]:
         """Yield the batches from `first_step` on. Closing the generator ends its threads."""
-        fetcher = ThreadPoolExecutor(1, "shardmill-fetch", self.transfer.start_thread)
+        fetcher = ThreadPoolExecutor(_FETCHERS, "shardmill-fetch", self.transfer.start_thread)
         ahead = ReadAhead(self.chain.reading, self.block, epoch, self.rank, first_step) if self.block else None
         plans = self._plans(epoch, first_step, ahead)
         pending: deque[tuple[Draws, Batch, Prepared | Future[Prepared]]] = deque()

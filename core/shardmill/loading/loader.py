@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import torch
 from numpy.typing import ArrayLike
 
+from shardmill.cores import usable_cores
 from shardmill.errors import DataError, UsageError
 from shardmill.loading.feed import Feed
 from shardmill.loading.sampling import Epoch, Sampler
@@ -32,7 +33,7 @@ class Loader:
     weights, balance: draw samples in proportion to their weights, or each value of a field equally often.
     by_length: batch samples of similar length; a name says which field's. On with `max_frames`.
     max_frames: the most that a batch's count times its longest length may be.
-    prefetch: how many batches to fetch ahead, in the background.
+    prefetch: how many batches to fetch ahead, in the background. Default: 2, but 0 for the CPU with one core.
     keep_on_device: copy the whole dataset to the device once, and gather there.
     """
 
@@ -58,7 +59,7 @@ class Loader:
         balance: str | None = None,
         by_length: bool | str | None = None,
         max_frames: int | None = None,
-        prefetch: int = 2,
+        prefetch: int | None = None,
         keep_on_device: bool = False,
     ) -> None:
         _check_inputs(dataset, task, shuffle)
@@ -86,13 +87,14 @@ class Loader:
             drop_last=bool(drop_last),
             equal_steps=bool(equal_steps),
         )
+        transfer = Transfer(view_of(dataset).storage, device, keep_on_device)
         self._feed = Feed(
             chain=chain,
-            transfer=Transfer(view_of(dataset).storage, device, keep_on_device),
+            transfer=transfer,
             seed=numbers.seed,
             rank=numbers.rank,
             augment=train if augment is None else augment,
-            prefetch=numbers.prefetch,
+            prefetch=_usual_prefetch(transfer.device) if numbers.prefetch is None else numbers.prefetch,
             block=self._sampler.block,
         )
         # Where the next pass starts, and how far the latest one has come.
@@ -202,7 +204,7 @@ class _Numbers:
     batch_size: int | None = option(None, "", minimum=1)
     max_frames: int | None = option(None, "", minimum=1, maximum=10**15)
     seed: int = option(0, "")
-    prefetch: int = option(0, "", minimum=0)
+    prefetch: int | None = option(None, "", minimum=0)
     rank: int = option(0, "", minimum=0)
     world_size: int = option(1, "", minimum=1)
 
@@ -231,6 +233,11 @@ def _check_inputs(dataset: object, task: object, shuffle: object) -> None:
         raise UsageError("task must be an instance of a task. For a function, pass shardmill.Task([function]).")
     if shuffle not in (None, True, False, "blocks"):
         raise UsageError(f"shuffle must be True, False or 'blocks', not {shuffle!r}.")
+
+
+def _usual_prefetch(device: torch.device) -> int:
+    """One core has nothing to overlap with, and a batch fetched early has left its cache by the time it is used."""
+    return 0 if device.type == "cpu" and usable_cores() == 1 else 2
 
 
 def _distributed() -> bool:

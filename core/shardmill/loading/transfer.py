@@ -6,6 +6,7 @@ call for each large field.
 """
 
 import math
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -51,6 +52,7 @@ class Transfer:
         self._storage = storage
         self._arena = arena = storage.arena
         self._pool = BufferPool()
+        self._calling = threading.Lock()
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None  # type: ignore[no-untyped-call]
         self._resident = keep_on_device
         self._bytes = _upload(arena, self.device) if keep_on_device else torch.from_numpy(arena.source_for_torch())
@@ -81,7 +83,7 @@ class Transfer:
                 small = value.nbytes < (1 if self._resident else _BACKGROUND_BYTES)
                 prepared.values[name] = value.run(self._arena) if small else self._select(value, prepared.copies)
             elif callable(value):
-                prepared.copies.append(partial(_call_into, prepared.values, name, value))
+                prepared.copies.append(partial(_call_into, self._calling, prepared.values, name, value))
         return prepared
 
     def fetch(self, prepared: Prepared) -> Prepared:
@@ -149,8 +151,10 @@ class Transfer:
         return buffer.view(copy.dtype).reshape(copy.shape)
 
 
-def _call_into(values: dict[str, Any], name: str, function: Callable[[], Any]) -> None:
-    values[name] = function()
+def _call_into(calling: threading.Lock, values: dict[str, Any], name: str, function: Callable[[], Any]) -> None:
+    # One at a time, so that a reading need not be safe for threads.
+    with calling:
+        values[name] = function()
 
 
 def _usable_device(given: str | int | torch.device | None) -> torch.device:

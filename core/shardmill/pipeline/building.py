@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from shardmill.cores import usable_cores
 from shardmill.errors import DataError, some
 from shardmill.pipeline.checks import Earlier, check_outcome, check_sample_keys, check_source_keys, earlier_sources
-from shardmill.pipeline.cores import usable_cores
 from shardmill.pipeline.digests import MEMORY, SourceFiles, hash_files, read_remembered, stamp_files
 from shardmill.pipeline.estimate import estimate_result
 from shardmill.pipeline.job import Job
