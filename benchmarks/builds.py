@@ -57,7 +57,7 @@ def seconds(words, **expected):
 def call_seconds(source, out):
     """Time the library's call, in a process that has done its imports."""
     script = (
-        "import sys, time, h5py, scipy.fft; from shardmill.kinds.speech import preprocess; start = time.perf_counter();"
+        "import sys, time, h5py, numpy.fft; from shardmill.kinds.speech import preprocess; start = time.perf_counter();"
         "preprocess(*sys.argv[1:3], jobs=1, shard_size=sys.argv[3]); print(time.perf_counter() - start)"
     )
     return float(subprocess.check_output([sys.executable, "-c", script, source, out, _UTTERANCE_SHARD]))

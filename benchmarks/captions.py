@@ -182,10 +182,13 @@ def coot_rows(root, quick):
         slice_clips(root / "embedded", root / what, vocab=words, recurrent=recurrent)
         plain = baseline.Coot(listing, words, root / "coot.h5", most_clips=6, recurrent=recurrent)
         check_equal(root / what, plain, size)
-        rivals = {"ours": our_rate(root / what, size, 2), "baseline": baseline_rate(plain, size, 1 if quick else 10)}
-        if not recurrent:
-            rivals["tenth"] = our_rate(root / "few-coot", size, 20)
         with cores(1):
+            rivals = {
+                "ours": our_rate(root / what, size, 2),
+                "baseline": baseline_rate(plain, size, 1 if quick else 10),
+            }
+            if not recurrent:
+                rivals["tenth"] = our_rate(root / "few-coot", size, 20)
             rates = race(rivals)
         yield Row(what, rates["ours"], "clips/s", "baseline", rates["baseline"], None if recurrent else 50)
         if not recurrent:

@@ -124,9 +124,8 @@ def serve(*functions):
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     by_name = {function.__name__: function for function in functions}
-    for line in sys.stdin:
-        name, named = json.loads(line)
-        with redirect_stdout(sys.stderr):
+    with answers, redirect_stdout(sys.stderr):
+        for name, named in map(json.loads, sys.stdin):
             print(json.dumps(by_name[name](**named)), file=answers, flush=True)
 
 

@@ -36,6 +36,9 @@ class Copy:
         return self.addresses.size * self.width
 
     def run(self, arena: Arena) -> NDArray[Any]:
+        if self.kept is None and self.width == self.dtype.itemsize <= 8:
+            places = self.addresses >> (self.width.bit_length() - 1)
+            return arena.bytes.view(self.dtype).take(places).reshape(self.shape)
         if self.kept is not None and self.width >= WIDE_RUN:
             runs = np.zeros((self.kept.size, self.width), np.uint8)
             for run, start, size in zip(runs, self.addresses.flat, (self.kept * self.dtype.itemsize).flat, strict=True):

@@ -155,6 +155,8 @@ class View:
         column = self.storage.column(name)
         if column.field.shape:
             raise UsageError(f"{self.storage.root}: {name!r} holds arrays. Choose a field of texts or numbers.")
+        if name == "key" and (self.rows is None or (np.diff(self.rows) > 0).all()):
+            return self.texts(name), np.arange(len(self))
         places: dict[Any, int] = {}
         codes = []
         for located in self.chunks():
@@ -165,7 +167,9 @@ class View:
                 if numbers.dtype.kind in "fc" and np.isnan(numbers).any():
                     raise DataError(f"{self.storage.root}: {name!r} is NaN in some samples. Choose another field.")
                 values = numbers.tolist()
-            codes.append(np.array([places.setdefault(value, len(places)) for value in values], np.int64))
+            for value in dict.fromkeys(values):
+                places.setdefault(value, len(places))
+            codes.append(np.fromiter(map(places.__getitem__, values), np.int64, len(values)))
         return list(places), np.concatenate(codes)
 
     def key_hashes(self) -> NDArray[np.uint64]:

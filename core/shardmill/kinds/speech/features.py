@@ -37,6 +37,8 @@ class _Extractor:
         # As large as a block, so that windowing is one flat loop.
         self._window = np.zeros((self._block_frames, settings.fft_samples), np.float32)
         self._window[:, : settings.window_samples] = filters.window(settings)
+        # NumPy's transform stays in float32 only if it divides by its length. SciPy's takes 0.2 s to import.
+        self._window *= settings.fft_samples
         self._filters_power = settings.use_power or settings.feat_type == "mfcc"
         if settings.feat_type != "spectrogram":
             # Each weight twice, for the squares of the real and the imaginary part: the product adds them.
@@ -46,8 +48,6 @@ class _Extractor:
             self._cepstral = bands_of(filters.cepstral_weights(settings), _BAND_FILTERS)
 
     def __call__(self, samples: Floats, key: str) -> Floats:
-        from scipy.fft import rfft
-
         settings = self._settings
         count, width, shift = settings.frame_count(len(samples)), settings.window_samples, settings.shift_samples
         samples = np.ascontiguousarray(samples if settings.snip_edges else self._mirrored(samples, count))
@@ -61,7 +61,7 @@ class _Extractor:
             frames = buffer[: block.stop - start]
             span = samples[start * shift : (block.stop - 1) * shift + width]
             self._fill(frames, span, noise, None if energy is None else energy[block])
-            self._reduce(rfft(frames), out[block])
+            self._reduce(np.fft.rfft(frames, norm="forward"), out[block])
         if settings.use_log_fbank or settings.feat_type != "fbank":
             np.log(np.maximum(out, _EPSILON, out=out), out=out)
         if energy is not None:
@@ -79,7 +79,7 @@ class _Extractor:
         return as_strided(span, (count, settings.window_samples), (4 * settings.shift_samples, 4), writeable=False)
 
     def _fill(self, frames: Floats, span: Floats, noise: np.random.Generator | None, energy: Floats | None) -> None:
-        """Write the windowed frames of `span`, and their energy."""
+        """Write the windowed frames of `span`, times their length, and their energy."""
         settings = self._settings
         width, coefficient = settings.window_samples, settings.preemphasis_coefficient
         raw = self._framed(span, len(frames))
@@ -98,7 +98,7 @@ class _Extractor:
         frames[:, 0] = (raw[:, 0] - means) * (1 - coefficient)
         frames *= self._window[: len(frames)]
         if energy is not None:
-            measured = raw - means[:, None] if settings.raw_energy else frames
+            measured = raw - means[:, None] if settings.raw_energy else frames / settings.fft_samples
             np.einsum("ij,ij->i", measured, measured, out=energy)
 
     def _reduce(self, spectrum: NDArray[np.complex64], out: Floats) -> None:
