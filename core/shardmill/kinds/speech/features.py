@@ -101,7 +101,7 @@ class _Extractor:
             measured = raw - means[:, None] if settings.raw_energy else frames / settings.fft_samples
             np.einsum("ij,ij->i", measured, measured, out=energy)
 
-    def _reduce(self, spectrum: NDArray[np.complex64], out: Floats) -> None:
+    def _reduce(self, spectrum: NDArray[np.complexfloating], out: Floats) -> None:
         parts = spectrum.view(np.float32)
         if self._settings.feat_type == "spectrogram":
             np.square(parts, out=parts)
