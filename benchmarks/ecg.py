@@ -75,7 +75,7 @@ def check_same_signal(records, theirs):
 
 def main():
     options = arguments(__doc__)
-    copies, slice_copies, peer_copies, rounds = (3, 3, 3, 1) if options.quick else (240, 48, 3, 3)
+    copies, slice_copies, peer_copies, rounds = (3, 3, 3, 1) if options.quick else (400, 120, 3, 3)
     python = peer_python("ecg", ["torch==2.13.0"], ["torch_ecg==0.0.33"])
     with scratch() as folder:
         raw, theirs = copy_records(folder / "raw", copies), copy_records(folder / "peer", peer_copies)

@@ -185,3 +185,9 @@ def test_large_shards_are_written_in_blocks_and_mapped_with_gaps(tmp_path):
     (batch,) = shardmill.Loader(shardmill.open(tmp_path / "out"), len(sizes))
     for row, x in zip(batch["x"].numpy(), values, strict=True):
         assert np.array_equal(row[: len(x)], x) and not row[len(x) :].any()
+
+
+def test_a_split_is_named_by_text(tmp_path):
+    shardmill.write(tmp_path / "out", [{"key": "a"}])
+    with pytest.raises(shardmill.UsageError, match="fold0/train"):
+        shardmill.open(tmp_path / "out", split=0)

@@ -31,7 +31,7 @@ def register(app: typer.Typer) -> None:
         "demo",
         _run,
         summary="Run the whole chain on synthetic ECG records, and train a tiny model.",
-        example="shardmill demo /tmp/demo",
+        example="shardmill demo tour",
         arguments=[
             Argument("folder", "[DIR]", "A new or empty folder. Default: shardmill-demo.", default="shardmill-demo")
         ],

@@ -158,6 +158,8 @@ def open(path: PathLike, split: str | None = None) -> Dataset:
     view = View(open_storage(Path(os.path.abspath(path))))
     if split is None:
         return Dataset(view)
+    if not isinstance(split, str):
+        raise UsageError(f"split must name a part, such as 'train' or 'fold0/train', not {split!r}.")
     name, _, part = split.rpartition("/")
     name = name or DEFAULT_SPLIT
     assignment = assignment_of(view, name)
