@@ -88,7 +88,7 @@ class Stage:
         assert not list(self.out.rglob("*.tmp")), "unfinished files are left"
 
     def check_next_run(self, jobs, lots_at_risk):
-        """Run the command again. Of the sound shards, it may make again only those of `lots_at_risk` lots."""
+        """Run the command again, and return the shards written. Of sound ones, only `lots_at_risk` lots may be."""
         found, shards = files_of(self.out), _shards_of(self.new)
         missing = sum(found.get(name) != self.new[name] for name in shards)
         largest_lot = max(lot.get("shards", 0) for lot in json.loads(self.new["manifest.json"])["build"])
@@ -99,6 +99,7 @@ class Stage:
         assert missing <= written <= missing + lots_at_risk * largest_lot, f"{written} written for {missing} missing"
         self.check_no_scratch()
         self.check_unlocked()
+        return written
 
 
 def check_sync_order(steps):
