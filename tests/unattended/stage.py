@@ -41,6 +41,10 @@ class Stage:
         kept = set(_shards_of(self.old)) & set(_shards_of(self.new))
         assert kept and len(_shards_of(self.new)) - len(kept) > 1, f"{build}: faults would have nothing to hit"
         self._rehearsals = {}
+        # A changed source can give a shard that the old dataset has too. Even an update without a fault writes it.
+        self.reset("old")
+        self._alike = build.call(self.folder).shards_written - (len(_shards_of(self.new)) - len(kept))
+        assert 0 <= self._alike <= 1, f"{build}: an update makes unchanged shards again"
 
     def reset(self, start):
         """Let OUT be the "old" dataset, the "new" one, or "none"."""
@@ -96,7 +100,8 @@ class Stage:
         assert ended.status == 0, ended
         assert files_of(self.out) == self.new, "the next run did not end with the bytes of a clean build"
         written = json.loads(ended.stdout)["shards_written"]
-        assert missing <= written <= missing + lots_at_risk * largest_lot, f"{written} written for {missing} missing"
+        most = missing + self._alike + lots_at_risk * largest_lot
+        assert missing <= written <= most, f"{written} written for {missing} missing, in lots of up to {largest_lot}"
         self.check_no_scratch()
         self.check_unlocked()
         return written
