@@ -4,7 +4,6 @@ The outcome says which dataset OUT was after the fault. It is None if the comman
 """
 
 import errno
-import json
 import os
 import resource
 import shutil
@@ -237,15 +236,12 @@ def _start_waiting(stage):
 
 def manifest_is_lost(stage, draws):
     stage.reset(start := draws.choice(["old", "new"]))
-    # A changed source can give a shard that was there already, so count what a run without the fault writes.
-    due = json.loads(stage.start(1).finish().stdout)["shards_written"]
-    stage.reset(start)
     manifest = stage.out / "manifest.json"
     content = manifest.read_bytes()
     manifest.unlink()
     if draws.random() < 0.4:
         manifest.write_bytes(content[: draws.randrange(len(content) - 2)])
-    assert stage.check_next_run(draws.choice([1, 2]), lots_at_risk=1) == due
+    assert stage.check_next_run(draws.choice([1, 2]), lots_at_risk=0) == (stage.update_writes if start == "old" else 0)
     return "mended"
 
 

@@ -43,7 +43,8 @@ class Stage:
         self._rehearsals = {}
         # A changed source can give a shard that the old dataset has too. Even an update without a fault writes it.
         self.reset("old")
-        self._alike = build.call(self.folder).shards_written - (len(_shards_of(self.new)) - len(kept))
+        self.update_writes = build.call(self.folder).shards_written
+        self._alike = self.update_writes - (len(_shards_of(self.new)) - len(kept))
         assert 0 <= self._alike <= 1, f"{build}: an update makes unchanged shards again"
 
     def reset(self, start):
